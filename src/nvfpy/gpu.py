@@ -1,0 +1,53 @@
+"""What the compiler knows about the GPU it plans for."""
+
+import re
+
+from attrs import frozen
+
+from nvfpy.errors import ArgumentError
+
+WARP = 32
+VECTOR_BYTES = 16
+MAX_THREADS = 1024
+MAX_BLOCKS = 2**31 - 1
+MAX_PARAMETER_BYTES = 32764
+REGISTERS_PER_SM = 65536
+
+
+@frozen
+class Gpu:
+    capability: int  # 90 for sm_90
+    multiprocessors: int
+    threads_per_sm: int
+    shared_bytes: int  # The most that one block may ask for.
+    l2_bytes: int
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.capability}"
+
+    @property
+    def max_cluster(self) -> int:
+        return 8 if self.capability >= 90 else 1
+
+
+# A typical card of each generation, for planning without a GPU. A real device reports its own numbers.
+_TYPICAL = {
+    75: (40, 1024, 64 << 10, 4 << 20),
+    80: (108, 2048, 163 << 10, 40 << 20),
+    86: (84, 1536, 99 << 10, 6 << 20),
+    89: (128, 1536, 99 << 10, 72 << 20),
+    90: (132, 2048, 227 << 10, 50 << 20),
+    100: (148, 2048, 227 << 10, 126 << 20),
+    120: (170, 1536, 99 << 10, 96 << 20),
+}
+
+
+def typical_gpu(arch: str) -> Gpu:
+    """The planning model for an architecture name such as "sm_90"."""
+    match = re.fullmatch(r"sm_(\d{2,3})[af]?", arch) if isinstance(arch, str) else None
+    if match is None or int(match[1]) < min(_TYPICAL):
+        known = ", ".join(f"sm_{capability}" for capability in _TYPICAL)
+        raise ArgumentError(f"arch={arch!r} is not an architecture nvfpy targets; use one such as {known}")
+    capability = int(match[1])
+    return Gpu(capability, *_TYPICAL[max(known for known in _TYPICAL if known <= capability)])

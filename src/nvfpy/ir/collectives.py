@@ -1,0 +1,227 @@
+"""Statements that combine registers across the threads of a block or a cluster: shuffles, then shared memory.
+
+No barrier is written here. The sync passes add those that the shared-memory accesses need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from nvfpy.gpu import WARP
+from nvfpy.ir import algebra
+from nvfpy.ir.combiners import Combiner
+from nvfpy.ir.expr import ONE, ZERO, Buffer, Const, Expr, Ref, Var, array, as_expr, counter
+from nvfpy.ir.kernel import Assign, Binding, Body, For, KernelIR, Load, Mask, Partial, Shuffle, Statement, Store
+
+_FEW = 4  # Up to this many partial results, every thread reads them all; that is cheaper than more shuffles.
+_MAX_UNROLLED = 32
+
+
+def constant(extent: Expr) -> int:
+    assert isinstance(extent, Const)
+    return extent.value
+
+
+def flatten(axes: Sequence[tuple[Expr, Expr]]) -> tuple[Expr, Expr]:
+    """The row-major number and the count of (index, extent) pairs."""
+    number, total = ZERO, ONE
+    for index, extent in axes:
+        number, total = number * extent + index, total * extent
+    return number, total
+
+
+def repeat(name: str, count: int, body: Callable[[Expr], Sequence[Statement]]) -> list[Statement]:
+    """An unrolled loop, or just its body if it runs once."""
+    if count == 1:
+        return list(body(ZERO))
+    index = counter(name, count)
+    return [For(index, as_expr(count), tuple(body(index)), "unroll")]
+
+
+def each_element(partials: Sequence[Partial], body: Callable[[Partial, Expr], Sequence[Statement]]) -> list[Statement]:
+    return repeat("e", constant(partials[0].state[0].size), lambda e: [s for p in partials for s in body(p, e)])
+
+
+def elements(buffers: Sequence[Buffer], element: Expr) -> list[Ref]:
+    return [buffer[element] for buffer in buffers]
+
+
+def assign_all(targets: Sequence[Ref], values: Sequence[Expr], mask: Mask = ()) -> list[Statement]:
+    return [Assign(target, value, algebra.conditions(mask)) for target, value in zip(targets, values, strict=True)]
+
+
+def update(
+    state: Sequence[Ref], function: Callable[..., Sequence[Expr]], *arguments: Expr, mask: Mask = ()
+) -> list[Statement]:
+    """`state` = `function(*arguments)`. The arguments are read once, before any part of the state is written."""
+    if len(state) == 1:
+        return assign_all(state, function(*arguments), mask)
+    copies = [Var("old", argument.dtype) if isinstance(argument, Ref) else argument for argument in arguments]
+    reads = [
+        Assign(copy, argument)
+        for copy, argument in zip(copies, arguments)
+        if isinstance(copy, Var) and copy is not argument
+    ]
+    return [*reads, *assign_all(state, function(*copies), mask)]
+
+
+def load_all(name: str, sources: Sequence[Ref], mask: Mask = ()) -> tuple[list[Var], list[Statement]]:
+    loaded = [Var(name, source.dtype) for source in sources]
+    return loaded, [Load(var, source, algebra.conditions(mask)) for var, source in zip(loaded, sources)]
+
+
+class Team:
+    """The threads that combine their states: `lanes` of them within a warp, times `members` that meet in shared memory.
+
+    A block may hold several teams; `slot` says which one a thread is in.
+    """
+
+    def __init__(self, kernel: KernelIR, bindings: Sequence[Binding], one_lane_axis: bool = False) -> None:
+        self.kernel = kernel
+        self.offsets: list[int] = []  # Lane distances, least significant first.
+        lanes: list[tuple[Expr, Expr]] = []
+        members: list[tuple[Expr, Expr]] = []
+        threads = [binding for binding in bindings if binding.level == "thread"]
+        stride = 1
+        for var, extent, _, combined in reversed(threads):
+            if combined:
+                size, inside = constant(extent), 1
+                if kernel.threads % WARP == 0 and WARP % stride == 0 and not (one_lane_axis and members):
+                    inside = min(size & -size, WARP // stride)
+                self.offsets += [stride << bit for bit in range(inside.bit_length() - 1)]
+                lanes.insert(0, (var % inside, as_expr(inside)))
+                members.insert(0, (var // inside, as_expr(size // inside)))
+            stride *= constant(extent)
+        self.cluster = [binding for binding in bindings if binding.level == "cluster"]
+        peers = [(binding.var, binding.extent) for binding in self.cluster if binding.combined]
+        self.peers = prod(constant(extent) for _, extent in peers)
+        self.lane, self.lanes = flatten(lanes)[0], 1 << len(self.offsets)
+        self.member, count = flatten(peers + members)
+        self.members = constant(count)
+        self.slot, count = flatten([(binding.var, binding.extent) for binding in threads if not binding.combined])
+        self.slots = constant(count)
+        self._slots_are_fastest = bool(threads) and not threads[-1].combined
+
+    def rank_of(self, peer: Expr) -> Expr:
+        """The rank in the cluster of the team's block number `peer`."""
+        axes = []
+        for var, extent, _, combined in reversed(self.cluster):
+            axes.append((peer % extent if combined else var, extent))
+            peer = peer // extent if combined else peer
+        return flatten(axes[::-1])[0]
+
+    def mailbox(self, partial: Partial) -> Callable[[Expr, Expr], list[Ref]]:
+        """New shared memory for every member's state, as a function of element and member."""
+        count = constant(partial.state[0].size)
+        size = as_expr(count * self.members * self.slots)
+        buffers = [Buffer(f"{state.name}_parts", state.dtype, "shared", size) for state in partial.state]
+
+        def place(element: Expr, member: Expr) -> list[Ref]:
+            within = member * self.slots + self.slot if self._slots_are_fastest else self.slot * self.members + member
+            return elements(buffers, element * (self.members * self.slots) + within)
+
+        return place
+
+    def shuffle(self, state: Sequence[Expr], mode: str, lane: Expr | int) -> tuple[list[Var], list[Statement]]:
+        others = [Var("other", part.dtype) for part in state]
+        return others, [Shuffle(other, part, mode, as_expr(lane)) for other, part in zip(others, state)]  # type: ignore[arg-type]
+
+    def butterfly(
+        self, combiner: Combiner, state: Sequence[Ref], offsets: Sequence[int], to_all: bool
+    ) -> list[Statement]:
+        """Combine across lanes. The first lane meets its partners in order; the others may get different bits."""
+        body: list[Statement] = []
+        for offset in offsets:
+            others, moves = self.shuffle(state, "xor", offset)
+            body += moves + update(state, combiner.merge, *state, *others)
+        if to_all and offsets and not combiner.symmetric:
+            thread = self.kernel.thread
+            first = algebra.weighted_sum([(thread % WARP, 1), *((thread // offset % 2, -offset) for offset in offsets)])
+            others, moves = self.shuffle(state, "index", first)
+            body += moves + assign_all(state, others)
+        return body
+
+
+def all_reduce(team: Team, partials: Sequence[Partial]) -> Body:
+    """Leave every thread of the team with the combined state."""
+    alone = team.members == 1
+    body = each_element(
+        partials, lambda p, e: team.butterfly(p.combiner, elements(p.state, e), team.offsets, to_all=alone)
+    )
+    if alone:
+        return tuple(body)
+    mailboxes = {partial: team.mailbox(partial) for partial in partials}
+
+    def post(partial: Partial, element: Expr) -> list[Statement]:
+        pairs = list(zip(mailboxes[partial](element, team.member), elements(partial.state, element)))
+        first = algebra.conditions([algebra.equal(team.lane, 0)])
+        if team.peers == 1:
+            return [Store(box, part, first) for box, part in pairs]
+        if team.peers <= team.lanes and partial.combiner.symmetric:  # Each lane serves one block.
+            mask = algebra.conditions([algebra.less(team.lane, team.peers)])
+            return [Store(box, part, mask, rank=team.rank_of(team.lane)) for box, part in pairs]
+        return repeat(
+            "peer", team.peers, lambda peer: [Store(box, part, first, rank=team.rank_of(peer)) for box, part in pairs]
+        )
+
+    readers = 1 if team.members <= _FEW else min(team.lanes, 1 << (team.members - 1).bit_length())
+    each = -(-team.members // readers)
+
+    def collect(partial: Partial, element: Expr) -> list[Statement]:
+        state, combiner, reader = elements(partial.state, element), partial.combiner, team.lane % readers
+
+        def take(turn: Expr) -> list[Statement]:
+            member = turn * readers + reader if combiner.commutative else reader * each + turn
+            mask = (algebra.less(member, team.members),)
+            loaded, loads = load_all("part", mailboxes[partial](element, member), mask)
+            return loads + update(state, combiner.merge, *state, *loaded, mask=mask)
+
+        turns = repeat("turn", each, take)
+        if each > _MAX_UNROLLED:
+            turns = [For(loop.index, loop.extent, loop.body) for loop in turns if isinstance(loop, For)]
+        offsets = team.offsets[: readers.bit_length() - 1]
+        return assign_all(state, combiner.identity) + turns + team.butterfly(combiner, state, offsets, to_all=True)
+
+    return (*body, *each_element(partials, post), *each_element(partials, collect))
+
+
+def all_scan(team: Team, partial: Partial) -> Body:
+    """Leave `before` with the state of the team's earlier threads, and `state` with that of all."""
+    combiner, mailbox = partial.combiner, team.mailbox(partial)
+
+    def within_warp(_: Partial, element: Expr) -> list[Statement]:
+        state, before = elements(partial.state, element), elements(partial.before, element)
+        body = assign_all(before, combiner.identity)
+        for bit, offset in enumerate(team.offsets):
+            others, moves = team.shuffle(state, "up", offset)
+            body += moves + update(
+                state, combiner.merge, *others, *state, mask=(algebra.less_equal(1 << bit, team.lane),)
+            )
+        if team.offsets:
+            others, moves = team.shuffle(state, "up", team.offsets[0])
+            body += moves + assign_all(before, others, (algebra.less_equal(1, team.lane),))
+        if team.members > 1:
+            last = algebra.conditions([algebra.equal(team.lane, team.lanes - 1)])
+            return body + [Store(box, part, last) for box, part in zip(mailbox(element, team.member), state)]
+        if team.offsets:
+            others, moves = team.shuffle(
+                state, "index", team.kernel.thread % WARP + (team.lanes - 1 - team.lane) * team.offsets[0]
+            )
+            body += moves + assign_all(state, others)
+        return body
+
+    def across_warps(_: Partial, element: Expr) -> list[Statement]:
+        state, before = elements(partial.state, element), elements(partial.before, element)
+        ahead = [array("ahead", dtype, "register", {}) for dtype in combiner.dtypes]
+
+        def take(member: Expr) -> list[Statement]:
+            loaded, loads = load_all("part", mailbox(element, member))
+            mine = assign_all(ahead, state, (algebra.equal(member, team.member),))
+            return loads + mine + update(state, combiner.merge, *state, *loaded)
+
+        start = assign_all(state, combiner.identity) + assign_all(ahead, combiner.identity)
+        return start + repeat("member", team.members, take) + update(before, combiner.merge, *ahead, *before)
+
+    second = each_element([partial], across_warps) if team.members > 1 else []
+    return (*each_element([partial], within_warp), *second)

@@ -1,0 +1,201 @@
+"""Statements that combine registers across blocks, through global memory. Results never depend on arrival order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nvfpy.dtypes import BOOL, INDEX, INT32
+from nvfpy.gpu import WARP
+from nvfpy.ir import algebra
+from nvfpy.ir.collectives import Team, all_reduce, assign_all, constant, each_element, elements, flatten, repeat, update
+from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, array, as_expr, call, cast, counter
+from nvfpy.ir.kernel import (
+    Assign,
+    AtomicAdd,
+    Barrier,
+    Binding,
+    Body,
+    For,
+    If,
+    KernelIR,
+    Load,
+    Order,
+    Partial,
+    Shuffle,
+    Statement,
+    Store,
+    Wait,
+)
+
+_IN_FLIGHT = 4
+_ZERO, _ONE = Const(0, INT32), Const(1, INT32)
+
+
+class Crew:
+    """The blocks that share a result: this one is number `part` of `parts`, in crew `group` of `groups`."""
+
+    def __init__(self, bindings: Sequence[Binding]) -> None:
+        blocks = [binding for binding in bindings if binding.level != "thread"]
+        sharing = [binding for binding in blocks if binding.level == "block" and binding.combined]
+        self.part, self.parts = flatten([(binding.var, binding.extent) for binding in sharing])
+        self.group, self.groups = flatten(
+            [(binding.var, binding.extent) for binding in blocks if binding not in sharing]
+        )
+
+
+def work_buffers(partial: Partial, copies: Expr) -> list[Buffer]:
+    return [Buffer(f"{state.name}_work", state.dtype, "global", state.size * copies, "work") for state in partial.state]
+
+
+def draw_ticket(kernel: KernelIR, semaphore: Ref, order: Order) -> tuple[Var, list[Statement]]:
+    """One thread counts the block in; all threads learn how many blocks came before."""
+    first = algebra.conditions([algebra.equal(kernel.thread, 0)])
+    drawn, seen, ticket = Var("drawn", INT32), Var("t", INT32), Var("ticket", INDEX, low=0)
+    board = array("ticket_board", INT32, "shared", {})
+    return ticket, [
+        AtomicAdd(drawn, semaphore, _ONE, first, order=order),
+        Store(board, drawn, first),
+        Load(seen, board),
+        Assign(ticket, cast(seen, INDEX)),
+    ]
+
+
+def finish_in_last_block(
+    kernel: KernelIR, bindings: Sequence[Binding], partials: Sequence[Partial], rest: Body
+) -> Body:
+    """Every block stores its state. The last to arrive combines them all, in index order, and alone runs `rest`."""
+    crew, team = Crew(bindings), Team(kernel, [binding for binding in bindings if binding.level == "thread"])
+    work = {partial: work_buffers(partial, crew.groups * crew.parts * team.slots) for partial in partials}
+    size = team.members * team.lanes
+    position = team.member * team.lanes + team.lane
+
+    def place(partial: Partial, part: Expr, element: Expr) -> list[Ref]:
+        row = (crew.group * crew.parts + part) * partial.state[0].size + element
+        return elements(work[partial], row * team.slots + team.slot)
+
+    def publish(partial: Partial, element: Expr) -> list[Statement]:
+        mask = algebra.conditions([algebra.equal(position, 0)])
+        pairs = zip(place(partial, crew.part, element), elements(partial.state, element))
+        return [Store(target, value, mask) for target, value in pairs]
+
+    rounds = algebra.ceil_divide(crew.parts, size * _IN_FLIGHT)
+    round_ = counter("round", rounds)
+    count = constant(partials[0].state[0].size)
+    fetched = {
+        p: [Buffer("fetched", s.dtype, "register", as_expr(count * _IN_FLIGHT)) for s in p.state] for p in partials
+    }
+
+    def part_at(turn: Expr) -> Expr:
+        if all(partial.combiner.commutative for partial in partials):
+            return (round_ * _IN_FLIGHT + turn) * size + position
+        return (position * rounds + round_) * _IN_FLIGHT + turn
+
+    def fetch(turn: Expr) -> list[Statement]:
+        def load(partial: Partial, element: Expr) -> list[Statement]:
+            pairs = zip(elements(fetched[partial], turn * count + element), place(partial, part_at(turn), element))
+            return [
+                Load(to, source, (algebra.less(part_at(turn), crew.parts),), order="relaxed") for to, source in pairs
+            ]
+
+        return each_element(partials, load)
+
+    def merge(turn: Expr) -> list[Statement]:
+        def take(partial: Partial, element: Expr) -> list[Statement]:
+            state, other = elements(partial.state, element), elements(fetched[partial], turn * count + element)
+            return update(
+                state, partial.combiner.merge, *state, *other, mask=(algebra.less(part_at(turn), crew.parts),)
+            )
+
+        return each_element(partials, take)
+
+    arrivals = Buffer("arrivals", INT32, "global", crew.groups, "semaphore")[crew.group]
+    ticket, drawing = draw_ticket(kernel, arrivals, "acq_rel")
+    finishing = (
+        Store(arrivals, _ZERO, algebra.conditions([algebra.equal(kernel.thread, 0)]), order="relaxed"),
+        *each_element(partials, lambda p, e: assign_all(elements(p.state, e), p.combiner.identity)),
+        For(round_, rounds, (*repeat("turn", _IN_FLIGHT, fetch), *repeat("turn", _IN_FLIGHT, merge))),
+        *all_reduce(team, partials),
+        *rest,
+    )
+    # This barrier puts all of the block's stores before the one thread's release.
+    return (*each_element(partials, publish), Barrier(), *drawing, If(algebra.equal(ticket, crew.parts - 1), finishing))
+
+
+def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -> tuple[Body, Body]:
+    """Leave `before` with the state of the row's earlier blocks. Also returns the clean-up that must follow.
+
+    Blocks form fixed spans of one per thread. Each publishes its own state, and the last of a span the running state
+    too. A block combines the running state before its span with the span's earlier blocks: always in the same tree,
+    so the bits never vary. Blocks must be numbered by ticket, so that those they wait for have started.
+    """
+    crew, thread, span = Crew(bindings), kernel.thread, kernel.threads
+    team = Team(kernel, [Binding(thread, as_expr(span), "thread", True)])
+    each_row = crew.parts + algebra.ceil_divide(crew.parts, span)
+    total = crew.groups * each_row
+    work, flags = work_buffers(partial, total), Buffer("published", INT32, "global", total, "semaphore")
+    count, first = partial.state[0].size, algebra.equal(thread, 0)
+    own = crew.group * each_row + crew.part
+    running = crew.group * each_row + crew.parts + crew.part // span
+
+    def publish(entry: Expr, values: Sequence[Buffer], *mask: Expr) -> list[Statement]:
+        def store(_: Partial, element: Expr) -> list[Statement]:
+            pairs = zip(elements(work, entry * count + element), elements(values, element))
+            return [Store(target, value, mask) for target, value in pairs]
+
+        return [*each_element([partial], store), Store(flags[entry], _ONE, mask, order="release")]
+
+    # Thread 0 takes the running state, and thread t the span's block t - 1.
+    entry, needed = Var("entry", low=0), Var("needed", BOOL)
+    choose = call("where", first, running - 1, own - crew.part % span + thread - 1)
+    wanted = call("where", first, algebra.less_equal(span, crew.part), algebra.less_equal(thread, crew.part % span))
+
+    def fetch(_: Partial, element: Expr) -> list[Statement]:
+        before = elements(partial.before, element)
+        loaded = [Var("part", part.dtype) for part in before]
+        loads = [
+            Load(var, at, (needed,), order="relaxed")
+            for var, at in zip(loaded, elements(work, entry * count + element))
+        ]
+        return [*loads, *assign_all(before, partial.combiner.identity), *assign_all(before, loaded, (needed,))]
+
+    def include_own(_: Partial, element: Expr) -> list[Statement]:
+        state = elements(partial.state, element)
+        return update(state, partial.combiner.merge, *elements(partial.before, element), *state)
+
+    body = (
+        *publish(own, partial.state, first),
+        Assign(entry, choose),
+        Assign(needed, wanted),
+        Wait(flags[entry], _ONE, (needed,)),
+        *each_element([partial], fetch),
+        *all_reduce(team, [Partial(partial.combiner, partial.before)]),
+        *each_element([partial], include_own),
+        *publish(running, partial.state, first, algebra.equal(crew.part % span, span - 1)),
+    )
+    return body, _clear_when_all_are_done(kernel, flags, with_barrier=team.members == 1)
+
+
+def _clear_when_all_are_done(kernel: KernelIR, flags: Buffer, with_barrier: bool) -> Body:
+    """The first warp of the last block to get here zeroes the flags."""
+    thread, done = kernel.thread, Buffer("done", INT32, "global", as_expr(1), "semaphore")[0]
+    drawn, ticket = Var("drawn", INT32), Var("finished", INT32)
+    rounds = algebra.ceil_divide(flags.size, WARP)
+    entry = (round_ := counter("round", rounds)) * WARP + thread
+    clear = (
+        For(round_, rounds, (Store(flags[entry], _ZERO, (algebra.less(entry, flags.size),), order="relaxed"),)),
+        Store(done, _ZERO, (algebra.equal(thread, 0),), order="relaxed"),
+    )
+    first_warp = (
+        AtomicAdd(drawn, done, _ONE, (algebra.equal(thread, 0),), order="acq_rel"),
+        Shuffle(ticket, drawn, "index", ZERO),
+        If(algebra.equal(cast(ticket, INDEX), kernel.blocks - 1), clear),
+    )
+    return (*[Barrier()] * with_barrier, If(algebra.less(thread, WARP), first_warp))
+
+
+def number_blocks_by_ticket(kernel: KernelIR) -> tuple[Var, Body]:
+    """A block number that follows the order in which blocks really start, and the statements that draw it."""
+    tickets = Buffer("tickets", INT32, "global", as_expr(1), "semaphore")[0]
+    ticket, drawing = draw_ticket(kernel, tickets, "relaxed")
+    last = algebra.conditions([algebra.equal(kernel.thread, 0), algebra.equal(ticket, kernel.blocks - 1)])
+    return ticket, (*drawing, Store(tickets, _ZERO, last, order="relaxed"))

@@ -1,0 +1,283 @@
+"""The kernel IR: immutable statements, run by every thread of every block.
+
+A *mask* is a tuple of conditions that must all hold. Where it fails, a statement has no effect, except that a load
+gives zeros.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from attrs import frozen
+
+from nvfpy.gpu import Gpu
+from nvfpy.ir.combiners import Combiner
+from nvfpy.ir.expr import Buffer, Expr, Ref, Var
+
+Mask = tuple[Expr, ...]
+Body = tuple["Statement", ...]
+Scope = Literal["warp", "block", "cluster", "grid"]
+Order = Literal["plain", "relaxed", "acquire", "release", "acq_rel"]
+LoopKind = Literal["serial", "unroll", "vector"]
+Level = Literal["thread", "cluster", "block"]
+GridMethod = Literal["last_block", "second_kernel", "in_turn", "barrier"]
+
+
+class Origin(NamedTuple):
+    """Where a value comes from in the user's code, and the name it has there."""
+
+    file: str = ""
+    line: int = 0
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else "generated code"
+
+
+NOWHERE = Origin()
+
+
+@frozen(eq=False, repr=False)
+class Statement:
+    def __repr__(self) -> str:
+        from nvfpy.ir.text import show
+
+        return show(self)
+
+
+@frozen(eq=False, repr=False)
+class Assign(Statement):
+    """Define a variable for the rest of the enclosing body, or overwrite a register. Only the latter takes a mask."""
+
+    target: Var | Ref
+    value: Expr
+    mask: Mask = ()
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class Load(Statement):
+    """Read `width` neighbouring elements of shared or global memory into a variable or into registers.
+
+    A wide access must be aligned to its size, unless `realign` is set: then the aligned vectors around the elements
+    are read and shifted. An `order` other than "plain" sees other blocks' writes.
+    """
+
+    target: Var | Ref
+    source: Ref
+    mask: Mask = ()
+    width: int = 1
+    realign: bool = False
+    order: Order = "plain"
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class Store(Statement):
+    """Write `width` neighbouring elements; above 1, `value` is the first of that many registers.
+
+    `copies` are the indices along which threads hold the same value, until `thread_predicates` turns them into mask.
+    `rank` names another block of the cluster. `may_collide` admits several writers of one element, as a scatter does.
+    """
+
+    target: Ref
+    value: Expr
+    mask: Mask = ()
+    width: int = 1
+    copies: tuple[Expr, ...] = ()
+    rank: Expr | None = None
+    order: Order = "plain"
+    may_collide: bool = False
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class AtomicAdd(Statement):
+    """Add to global memory, at grid scope. `result` gets the old value, or zero where masked."""
+
+    result: Var | None
+    target: Ref
+    value: Expr
+    mask: Mask = ()
+    copies: tuple[Expr, ...] = ()
+    order: Order = "relaxed"
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class Wait(Statement):
+    """Spin, with acquire loads at grid scope, until `source` holds `value`."""
+
+    source: Ref
+    value: Expr
+    mask: Mask = ()
+
+
+@frozen(eq=False, repr=False)
+class Shuffle(Statement):
+    """Take `value` from another lane: number `lane`, own ^ `lane`, or own - `lane` (own if there is none)."""
+
+    target: Var
+    value: Expr
+    mode: Literal["index", "xor", "up"]
+    lane: Expr
+
+
+@frozen(eq=False, repr=False)
+class Barrier(Statement):
+    """Wait for every thread of the scope, and order their memory accesses.
+
+    A cluster barrier can be split into "arrive" and "wait". The halves order no memory; they show that the other
+    blocks have started.
+    """
+
+    scope: Scope = "block"
+    half: Literal["arrive", "wait"] | None = None
+
+
+@frozen(eq=False, repr=False)
+class Check(Statement):
+    """The simulator raises unless `index` is within -`extent` .. `extent` - 1. A GPU does nothing."""
+
+    index: Expr
+    extent: Expr
+    mask: Mask = ()
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class Disguise(Statement):
+    """XOR a register buffer with `zero`. Its values stay, but the CUDA compiler can reuse nothing derived from them."""
+
+    target: Ref
+    zero: Expr
+
+
+@frozen(eq=False, repr=False)
+class Allocate(Statement):
+    """Make a buffer usable, and undefined, for the rest of the enclosing body. `address` is in shared memory."""
+
+    buffer: Buffer
+    address: int = 0
+
+
+@frozen(eq=False, repr=False)
+class For(Statement):
+    """Run `body` for `index` = 0 .. `extent` - 1. "unroll" and "vector" loops have constant extents."""
+
+    index: Var
+    extent: Expr
+    body: Body
+    kind: LoopKind = "serial"
+
+
+@frozen(eq=False, repr=False)
+class If(Statement):
+    condition: Expr
+    body: Body
+    orelse: Body = ()
+
+
+@frozen(eq=False, repr=False)
+class Pieces(Statement):
+    """`count` independent pieces of work that share `body`, on the grid's next ranges of blocks.
+
+    Each piece has its own value of every parameter and global buffer in the body, and takes `blocks` blocks, which
+    `block` numbers from zero. A kernel that has these has no other statements, and no `blocks` of its own.
+    """
+
+    count: int
+    block: Var
+    blocks: Expr
+    body: Body
+
+
+# The rest exist only until `loop_nests` (Placed, Accumulate) or `reductions` (Exchange) has run.
+
+
+class Loop(NamedTuple):
+    """A loop that a statement asks for. Neighbouring statements share it if all four fields are equal."""
+
+    var: Var
+    extent: Expr
+    kind: LoopKind
+    nest: int
+
+
+@frozen(eq=False, repr=False)
+class Placed(Statement):
+    """A scheduled statement with the loops it runs in, outermost first. It may use variables of earlier nests."""
+
+    statement: Statement
+    loops: tuple[Loop, ...]
+
+
+@frozen(eq=False, repr=False)
+class Accumulate(Statement):
+    """Fold `values` into the registers `state`, afresh for each run of the loops `over`.
+
+    The values are one element, or with `merges` the state of a run of elements. With no values, it only marks that
+    the state is in use from here on.
+    """
+
+    state: tuple[Ref, ...]
+    combiner: Combiner
+    values: tuple[Expr, ...]
+    over: tuple[Var, ...]
+    mask: Mask = ()
+    merges: bool = False
+    origin: Origin = NOWHERE
+
+
+class Binding(NamedTuple):
+    """An axis that is spread over threads, the blocks of a cluster, or blocks; and whether it is being combined."""
+
+    var: Var
+    extent: Expr
+    level: Level
+    combined: bool
+
+
+class Partial(NamedTuple):
+    """Each thread's state of one reduction or scan, in register buffers of equal size."""
+
+    combiner: Combiner
+    state: tuple[Buffer, ...]
+    before: tuple[Buffer, ...] = ()  # For a scan: receives the combined state of the threads that come earlier.
+
+
+@frozen(eq=False, repr=False)
+class Exchange(Statement):
+    """Combine states along the `combined` bindings, element by element, and leave the result with every thread.
+
+    `bindings` lists all of the kernel's, slowest first within each level. Across blocks, `method` decides how; with
+    "last_block" and "in_turn", only one block goes on to the rest of the body.
+    """
+
+    partials: tuple[Partial, ...]
+    bindings: tuple[Binding, ...]
+    method: GridMethod = "last_block"
+
+
+@frozen(eq=False, repr=False)
+class KernelIR:
+    """A kernel on a one-dimensional grid. Its parameters are the `Param`s and global buffers that its body uses."""
+
+    name: str
+    body: Body
+    thread: Var
+    block: Var
+    threads: int
+    blocks: Expr
+    gpu: Gpu
+    cluster: int = 1
+    index_bits: int = 32
+    resident_blocks: int = 0  # If set, registers are capped so that this many blocks fit on a multiprocessor.
+    shared_bytes: int = 0
+    requests: frozenset[str] = frozenset()  # Optional treatments that the schedule asks passes for.
+    promises: frozenset[str] = frozenset()  # What the passes so far guarantee; each switches on a check.
+
+    def __repr__(self) -> str:
+        from nvfpy.ir.text import show
+
+        return show(self)

@@ -1,0 +1,110 @@
+"""NumPy twins of the ops that NumPy lacks."""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from nvfpy.dtypes import COMPLEX_OF, dtype_of
+
+
+def elementwise(function: Callable[[float], float]) -> Callable[[Any], Any]:
+    each = np.frompyfunc(function, 1, 1)
+    return lambda x: np.asarray(each(np.asarray(x, np.float64)), np.float64)
+
+
+def lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def erfcinv(y: float) -> float:
+    if not 0 < y / 2 < 1:
+        return {0.0: math.inf, 2.0: -math.inf}.get(y, math.nan)
+    return 0.0 - NormalDist().inv_cdf(y / 2) / math.sqrt(2)
+
+
+def erfinv(y: float) -> float:
+    if not abs(y) < 0.5:
+        return math.copysign(erfcinv(1 - abs(y)), y)
+    x = y * math.sqrt(math.pi) / 2  # 1 - y would lose the low digits, so refine the tangent instead.
+    for _ in range(5 if y else 0):
+        x -= (math.erf(x) - y) * math.sqrt(math.pi) / 2 * math.exp(x * x)
+    return x
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    wider = np.float64 if a.dtype == np.float32 else np.longdouble
+    return np.multiply(a, b, dtype=wider) + c
+
+
+def power(base: Any, exponent: Any) -> Any:
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    # NumPy raises for a negative integer exponent. A kernel cannot, so the true result is truncated.
+    inverse = np.where(np.abs(base) == 1, np.where(exponent & 1, base, 1), 0)
+    return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
+
+
+def real(z: Any) -> Any:
+    return z["real"] if z.dtype.names else z.real
+
+
+def imag(z: Any) -> Any:
+    return z["imag"] if z.dtype.names else z.imag
+
+
+def join_complex(re: Any, im: Any) -> Any:
+    pairs = np.stack(np.broadcast_arrays(re, im), axis=-1)
+    return np.ascontiguousarray(pairs).view(COMPLEX_OF[dtype_of(pairs.dtype)].numpy)[..., 0]
+
+
+def _words(number: Any) -> Any:
+    return np.asarray(number, np.uint64)
+
+
+def philox(key: tuple[Any, Any], counter: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
+    """Philox 4x32-10 (Salmon et al., 2011), on 32-bit words held in uint64."""
+    low = np.uint64(0xFFFFFFFF)
+    k0, k1, c0, c1, c2, c3 = (_words(word) for word in (*key, *counter))
+    for _ in range(10):
+        first, second = c0 * np.uint64(0xD2511F53), c2 * np.uint64(0xCD9E8D57)
+        c0, c1, c2, c3 = (second >> 32) ^ c1 ^ k0, second & low, (first >> 32) ^ c3 ^ k1, first & low
+        k0, k1 = (k0 + np.uint64(0x9E3779B9)) & low, (k1 + np.uint64(0xBB67AE85)) & low
+    return c0, c1, c2, c3
+
+
+def philox_word(seed: Any, offset: Any, block: Any, lane: Any) -> Any:
+    def halves(number: Any) -> tuple[Any, Any]:
+        wide = np.asarray(number).astype(np.uint64)
+        return wide & np.uint64(0xFFFFFFFF), wide >> 32
+
+    return np.choose(lane, philox(halves(seed), (*halves(offset), *halves(block))))
+
+
+def magic_shift(divisor: int) -> int:
+    return (int(divisor) - 1).bit_length()
+
+
+def magic_multiplier(divisor: int) -> int:
+    """With `magic_shift`, turns division of a number under 2**31 into a multiplication (Granlund and Montgomery)."""
+    return (((1 << magic_shift(divisor)) - int(divisor)) << 32) // int(divisor) + 1
+
+
+def magic_div(number: Any, multiplier: Any, shift: Any) -> Any:
+    return (((number * int(multiplier)) >> 32) + number) >> shift
+
+
+def index_in_range(index: Any, extent: Any) -> Any:
+    return (index < int(extent)) & (index >= -int(extent))
+
+
+def clamp_index(index: Any, extent: Any) -> Any:
+    if index.dtype == np.uint64:
+        index = np.minimum(index, np.uint64(extent))
+    index = index.astype(np.int64)
+    return np.clip(np.where(index < 0, index + extent, index), 0, extent - 1)
