@@ -1,0 +1,232 @@
+"""Makes graph nodes. Equal nodes are shared, constants fold, and empty and trivial cases never become nodes.
+
+The builder does not promote or check: the front end hands it operands that fit.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from nvfpy.dtypes import COMPLEX_PART, FLOAT32, UINT32, DType
+from nvfpy.errors import LimitError
+from nvfpy.graph.nodes import (
+    Concat,
+    Constant,
+    Dims,
+    Elementwise,
+    Gather,
+    Input,
+    Iota,
+    Node,
+    Random,
+    Reduce,
+    Result,
+    Scalar,
+    Scan,
+    Scatter,
+    Shape,
+    Update,
+    View,
+    row_major,
+    without_reshapes,
+)
+from nvfpy.ir.combiners import Combiner, Function
+from nvfpy.ir.expr import Call, Const, Expr
+from nvfpy.ir.kernel import NOWHERE, Origin
+from nvfpy.ir.ops import OPS, Op
+
+MAX_NODES = 500_000
+
+# Other constants become kernel parameters, since `n ** -0.5` looks like any literal and must not force a compile.
+_LITERALS = (0, 1, -1, 0.5, 2, math.inf, -math.inf)
+_WANT_LITERAL_RIGHT = {"pow", "floor_divide", "remainder", "fmod", "bitwise_left_shift", "bitwise_right_shift"}
+
+N = TypeVar("N", bound=Node)
+
+
+class Builder:
+    def __init__(self, locate: Callable[[], Origin] = lambda: NOWHERE) -> None:
+        self.inputs: list[Input] = []
+        self._locate = locate
+        self._made: dict[tuple, Any] = {}
+
+    def _node(self, cls: type[N], shape: Shape, dtype: DType, operands: tuple[Node, ...], *details: Any) -> N:
+        key = (cls, shape, dtype, operands, details)
+        node = self._made.get(key)
+        if node is None:
+            if len(self._made) >= MAX_NODES:
+                raise LimitError(
+                    f"the trace has grown past {MAX_NODES:,} operations, at {self._locate()}; "
+                    "jit the body of a long Python loop instead of the loop"
+                )
+            node = self._made[key] = cls(shape, dtype, operands, self._locate(), *details)
+        return node
+
+    def input(
+        self, name: str, shape: Shape, dtype: DType, strides: Shape | None = None, misalignment: int = 0
+    ) -> Input:
+        strides = row_major(shape) if strides is None else strides
+        self.inputs.append(Input(shape, dtype, (), Origin(name=name), len(self.inputs), strides, misalignment))
+        return self.inputs[-1]
+
+    def scalar(self, position: int, dtype: DType, name: str = "") -> Node:
+        key = (Scalar, position, dtype)
+        return self._made.setdefault(key, Scalar((), dtype, (), Origin(name=name), position))
+
+    def constant(self, value: Any, dtype: DType, literal: bool = False) -> Node:
+        """The 0-d `value`, rounded to `dtype`."""
+        if dtype.kind == "c":
+            parts = (self.constant(part, COMPLEX_PART[dtype]) for part in (complex(value).real, complex(value).imag))
+            return self.apply("complex", *parts)
+        with np.errstate(all="ignore"):
+            exact = np.asarray(value).astype(dtype.numpy)
+        value = float(exact) if dtype.kind == "f" else exact.item()
+        literal = literal or value in _LITERALS or value != value
+        key = (Constant, exact.tobytes(), dtype, literal)
+        return self._made.setdefault(key, Constant((), dtype, (), NOWHERE, value, literal))
+
+    def full(self, shape: Shape, value: Any, dtype: DType) -> Node:
+        return self.broadcast(self.constant(value, dtype), shape)
+
+    def iota(self, shape: Shape, dtype: DType) -> Node:
+        return self._node(Iota, shape, dtype, ())
+
+    def random(self, shape: Shape, seed: Node, offset: Node) -> Node:
+        return self._node(Random, shape, UINT32, (seed, offset))
+
+    def apply(self, op: Op | str, *operands: Node, dtype: DType | None = None) -> Node:
+        """An op on operands of one shape, or 0-d ones."""
+        op = OPS[op] if isinstance(op, str) else op
+        dtype = dtype or op.result(*[operand.dtype for operand in operands])
+        shape = max([operand.shape for operand in operands], key=len, default=())
+        operands = tuple([_uniform_value(operand) for operand in operands])
+        if shape and not any(operand.shape for operand in operands):
+            return self.broadcast(self.apply(op, *operands, dtype=dtype), shape)
+        if op.name in ("real", "imag") and isinstance(operands[0], Elementwise) and operands[0].op.name == "complex":
+            return self.broadcast(operands[0].operands[op.name == "imag"], shape)
+        if op.numpy and dtype.kind != "c" and all(type(operand) is Constant for operand in operands):
+            with np.errstate(all="ignore"):
+                values = [operand.dtype.numpy.type(operand.value) for operand in operands]  # type: ignore[attr-defined]
+                return self.constant(op.evaluate(values, dtype), dtype)
+        if op.name in _WANT_LITERAL_RIGHT and isinstance(operands[1], Constant):
+            operands = (operands[0], self.constant(operands[1].value, operands[1].dtype, literal=True))
+        return self._node(Elementwise, shape, dtype, operands, op)
+
+    def cast(self, node: Node, dtype: DType) -> Node:
+        """Convert between real dtypes. Narrow floats convert to and from float32 alone, and from float64."""
+        if node.dtype is dtype:
+            return node
+        if isinstance(node, Elementwise) and node.op.name == "cast" and node.dtype is FLOAT32:
+            source = node.operands[0]
+            if source.dtype is dtype and dtype.is_narrow_float:  # Widening lost nothing.
+                return source
+        direct = node.dtype is FLOAT32 or (node.dtype.name == "float64" and dtype.name != "bfloat16")
+        if (node.dtype.is_narrow_float and dtype is not FLOAT32) or (dtype.is_narrow_float and not direct):
+            node = self.cast(node, FLOAT32)
+        return self.apply("cast", node, dtype=dtype)
+
+    def inline(self, function: Function, operands: Sequence[Node]) -> list[Node]:
+        """Apply a scalar function elementwise."""
+        nodes: dict[Expr, Node] = dict(zip(function.params, operands, strict=True))
+
+        def visit(expr: Expr) -> Node:
+            if isinstance(expr, Const):
+                return self.constant(expr.value, expr.dtype, literal=True)
+            if expr not in nodes:
+                assert isinstance(expr, Call)
+                nodes[expr] = self.apply(expr.op, *map(visit, expr.operands), dtype=expr.dtype)
+            return nodes[expr]
+
+        return [visit(result) for result in function.results]
+
+    def view(self, node: Node, shape: Shape, strides: Shape, offset: int = 0) -> Node:
+        """Element i is `node` at flat index `offset` + i . `strides`."""
+        if shape == node.shape and not offset and strides == row_major(shape):
+            return node
+        node = without_reshapes(node)
+        if (uniform := _uniform_value(node)) is not node or not node.shape:
+            node, strides, offset = uniform, (0,) * len(shape), 0
+        view = self._node(View, shape, node.dtype, (node,), strides, offset)
+        return node if shape == node.shape and view.is_reshape else view
+
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        return self.view(node, shape, row_major(shape))
+
+    def permute(self, node: Node, axes: Sequence[int]) -> Node:
+        strides = row_major(node.shape)
+        return self.view(node, tuple([node.shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes]))
+
+    def broadcast(self, node: Node, shape: Shape) -> Node:
+        if node.shape == shape:
+            return node
+        own = [0 if extent == 1 else stride for extent, stride in zip(node.shape, row_major(node.shape))]
+        return self.view(node, shape, (0,) * (len(shape) - len(own)) + tuple(own))
+
+    def slice(self, node: Node, starts: Shape, shape: Shape, steps: Shape) -> Node:
+        strides = row_major(node.shape)
+        offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
+        return self.view(node, shape, tuple(step * stride for step, stride in zip(steps, strides)), offset)
+
+    def concat(self, pieces: Sequence[Node], axis: int) -> Node:
+        shape = list(pieces[0].shape)
+        shape[axis] = sum(piece.shape[axis] for piece in pieces)
+        kept = tuple(piece for piece in pieces if piece.shape[axis]) or (pieces[0],)
+        return kept[0] if len(kept) == 1 else self._node(Concat, tuple(shape), kept[0].dtype, kept, axis)
+
+    def update(self, base: Node, value: Node, starts: Shape, steps: Shape) -> Node:
+        """`base` with `value`, of the same rank, placed from `starts` at positive `steps`."""
+        if value.size == 0 or value.shape == base.shape:
+            return value if value.size else base
+        return self._node(Update, base.shape, base.dtype, (base, value), starts, steps)
+
+    def gather(self, source: Node, indices: Sequence[Node], strides: Shape, picks: Dims) -> Node:
+        return self._node(Gather, indices[0].shape, source.dtype, (source, *indices), strides, picks)
+
+    def scatter(
+        self,
+        base: Node,
+        values: Node,
+        indices: Sequence[Node],
+        strides: Shape,
+        picks: Dims,
+        mode: Literal["set", "add"] = "set",
+    ) -> Node:
+        if values.size == 0:
+            return base
+        return self._node(Scatter, base.shape, base.dtype, (base, values, *indices), strides, picks, mode)
+
+    def reduce(self, combiner: Combiner, operands: Sequence[Node], axes: Sequence[int]) -> list[Node]:
+        """The parts of the state after combining operands of one shape over `axes`, taken in row-major order."""
+        full = operands[0].shape
+        kept = [axis for axis in range(len(full)) if axis not in axes]
+        shape, length = tuple([full[axis] for axis in kept]), math.prod([full[axis] for axis in axes])
+        if length <= 1:
+            return self._combine_at_most_one(combiner, operands if length else (), shape)
+        rows = tuple([self.permute(operand, [*kept, *sorted(axes)]) for operand in operands])
+        return self._results(self._node(Reduce, shape, combiner.dtypes[0], rows, combiner, length))
+
+    def scan(self, combiner: Combiner, operands: Sequence[Node], axis: int) -> list[Node]:
+        """The parts of the inclusive running state along `axis`."""
+        full = operands[0].shape
+        if full[axis] <= 1:
+            return self._combine_at_most_one(combiner, operands, full)
+        order = [*(other for other in range(len(full)) if other != axis), axis]
+        rows = tuple(self.permute(operand, order) for operand in operands)
+        scan = self._node(Scan, rows[0].shape, combiner.dtypes[0], rows, combiner, full[axis])
+        return [self.permute(part, [order.index(other) for other in range(len(full))]) for part in self._results(scan)]
+
+    def _results(self, node: Reduce | Scan) -> list[Node]:
+        return [self._node(Result, node.shape, dtype, (node,), part) for part, dtype in enumerate(node.combiner.dtypes)]
+
+    def _combine_at_most_one(self, combiner: Combiner, operands: Sequence[Node], shape: Shape) -> list[Node]:
+        state = [self.constant(start.value, start.dtype, literal=True) for start in combiner.identity]
+        if operands:
+            state = self.inline(combiner.step, [*state, *(self.reshape(operand, shape) for operand in operands)])
+        return [self.broadcast(part, shape) for part in state]
+
+
+def _uniform_value(node: Node) -> Node:
+    """The 0-d node that `node` merely repeats, or else `node`."""
+    return node.operands[0] if type(node) is View and not node.operands[0].shape else node

@@ -1,0 +1,118 @@
+"""Evaluates a graph with NumPy, node by node: the reference that `bisect` holds kernels against."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nvfpy.dtypes import UINT32
+from nvfpy.errors import IndexOutOfRange
+from nvfpy.graph import nodes as n
+from nvfpy.ir.combiners import Combiner, Function
+from nvfpy.ir.expr import Call, Const, Expr
+from nvfpy.ir.numerics import clamp_index, index_in_range
+from nvfpy.ir.ops import OPS
+
+
+def evaluate(graph: n.Graph, arrays: Sequence[np.ndarray], scalars: Sequence[Any] = ()) -> list[np.ndarray]:
+    """The value of each output, written-back ones included. The arrays are left as they are."""
+    values: dict[n.Node, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            values[node] = _value(node, [values[operand] for operand in node.operands], arrays, scalars)
+    nodes = [output.node for output in graph.outputs]
+    return [np.array(values[node]) if node.size else np.empty(node.shape, node.dtype.numpy) for node in nodes]
+
+
+def _value(node: n.Node, operands: list[Any], arrays: Sequence[np.ndarray], scalars: Sequence[Any]) -> Any:
+    match node:
+        case n.Input():
+            array = np.asarray(arrays[node.position])
+            return array.view(np.uint8) != 0 if node.dtype.kind == "b" else array
+        case n.Constant():
+            return node.dtype.numpy.type(node.value)
+        case n.Scalar():
+            return node.dtype.numpy.type(scalars[node.position])
+        case n.Iota():
+            return np.arange(node.size).reshape(node.shape).astype(node.dtype.numpy)
+        case n.Random():
+            index = np.arange(node.size).reshape(node.shape)
+            return OPS["philox"].evaluate([*operands, index // 4, index % 4], UINT32)
+        case n.Elementwise():
+            return node.op.evaluate(operands, node.dtype)
+        case n.View():
+            return np.ravel(operands[0])[_addresses(node.shape, node.strides) + node.offset]
+        case n.Concat():
+            return np.concatenate(operands, node.axis)
+        case n.Update():
+            box = zip(node.starts, node.operands[1].shape, node.steps)
+            result = np.array(operands[0])
+            result[tuple(slice(start, start + extent * step, step) for start, extent, step in box)] = operands[1]
+            return result
+        case n.Gather():
+            return np.ravel(operands[0])[_picked(node, operands[1:])]
+        case n.Scatter():
+            result, where = np.array(operands[0]).ravel(), _picked(node, operands[2:])
+            if node.mode == "add":
+                np.add.at(result, where, operands[1])
+            else:
+                result[where] = operands[1]
+            return result.reshape(node.shape)
+        case n.Reduce() | n.Scan():
+            rows = [np.reshape(operand, (-1, node.length)) for operand in operands]
+            combine = _reduce if isinstance(node, n.Reduce) else _scan
+            return [part.reshape(node.shape) for part in combine(node.combiner, _states(node.combiner, rows))]
+        case n.Result():
+            return operands[0][node.part]
+    raise NotImplementedError(node)
+
+
+def _addresses(shape: n.Shape, strides: n.Shape) -> np.ndarray:
+    axes = np.indices(shape, sparse=True)
+    return sum((axis * stride for axis, stride in zip(axes, strides)), np.zeros(shape, np.int64))
+
+
+def _picked(node: n.Gather | n.Scatter, indices: list[Any]) -> np.ndarray:
+    where = _addresses(np.shape(indices[0]), node.strides)
+    for index, (extent, stride) in zip(indices, node.picks):
+        if not np.all(index_in_range(index, extent)):
+            raise IndexOutOfRange(f"an index is out of range for an axis of {extent}, at {node.origin}")
+        where = where + clamp_index(index, extent) * stride
+    return where
+
+
+def apply_function(function: Function, arguments: Sequence[Any]) -> list[np.ndarray]:
+    values: dict[Expr, Any] = dict(zip(function.params, arguments, strict=True))
+
+    def visit(expr: Expr) -> Any:
+        if isinstance(expr, Const):
+            return expr.dtype.numpy.type(expr.value)
+        if expr not in values:
+            assert isinstance(expr, Call)
+            values[expr] = expr.op.evaluate([visit(operand) for operand in expr.operands], expr.dtype)
+        return values[expr]
+
+    shape = np.broadcast_shapes(*map(np.shape, arguments))
+    return [np.broadcast_to(visit(result), shape) for result in function.results]
+
+
+def _states(combiner: Combiner, rows: list[np.ndarray]) -> list[np.ndarray]:
+    return apply_function(combiner.step, [*(start.dtype.numpy.type(start.value) for start in combiner.identity), *rows])
+
+
+def _reduce(combiner: Combiner, states: list[np.ndarray]) -> list[np.ndarray]:
+    while (length := states[0].shape[1]) > 1:
+        paired = length - length % 2
+        merged = apply_function(combiner.merge, [part[:, side:paired:2] for side in (0, 1) for part in states])
+        states = [np.concatenate([pairs, part[:, paired:]], axis=1) for pairs, part in zip(merged, states)]
+    return states
+
+
+def _scan(combiner: Combiner, states: list[np.ndarray]) -> list[np.ndarray]:
+    reach = 1
+    while reach < states[0].shape[1]:
+        sides = [part[:, :-reach] for part in states] + [part[:, reach:] for part in states]
+        merged = apply_function(combiner.merge, sides)
+        states = [np.concatenate([part[:, :reach], tail], axis=1) for tail, part in zip(merged, states)]
+        reach *= 2
+    return states

@@ -1,0 +1,217 @@
+"""The graph's primitives.
+
+Every node is a dense row-major array, whatever memory later holds it. Nodes address their operands by *flat* index,
+so a reshape changes nothing but `shape`, and all other views are a set of strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count
+from math import prod
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from nvfpy.dtypes import DType
+from nvfpy.ir.combiners import Combiner
+from nvfpy.ir.kernel import Origin
+from nvfpy.ir.ops import Op
+
+Shape = tuple[int, ...]
+Dims = tuple[tuple[int, int], ...]  # (extent, stride) pairs, slowest first.
+
+_serial = count().__next__
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= max(extent, 1)
+    return tuple(reversed(strides))
+
+
+def collapse(shape: Sequence[int], strides: Sequence[int]) -> Dims:
+    """The same addressing with unit axes dropped and neighbours merged where their strides allow."""
+    dims: list[tuple[int, int]] = []
+    for extent, stride in zip(shape, strides, strict=True):
+        if extent == 1:
+            continue
+        if dims and dims[-1][1] == extent * stride:
+            extent *= dims.pop()[0]
+        dims.append((extent, stride))
+    return tuple(dims)
+
+
+@frozen(eq=False, repr=False)
+class Node:
+    shape: Shape
+    dtype: DType
+    operands: tuple[Node, ...]
+    origin: Origin
+    size: int = field(init=False)
+    serial: int = field(factory=_serial, init=False)  # Greater than that of every operand.
+
+    @size.default
+    def _size(self) -> int:
+        return prod(self.shape)
+
+    def __lt__(self, other: Node) -> bool:
+        return self.serial < other.serial
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.dtype}{list(self.shape)}>"
+
+
+@frozen(eq=False, repr=False)
+class Input(Node):
+    """Array argument number `position`, with strides in elements, `misalignment` bytes past a multiple of 16."""
+
+    position: int
+    strides: Shape
+    misalignment: int
+
+
+@frozen(eq=False, repr=False)
+class Constant(Node):
+    """A 0-d real number. It reaches the kernel as a parameter unless it is `literal`."""
+
+    value: Any
+    literal: bool
+
+
+@frozen(eq=False, repr=False)
+class Scalar(Node):
+    """Real number `position` of those that each call supplies."""
+
+    position: int
+
+
+@frozen(eq=False, repr=False)
+class Iota(Node):
+    """Each element's own flat index."""
+
+
+@frozen(eq=False, repr=False)
+class Random(Node):
+    """uint32 words of Philox. Operands: the uint64 seed and offset. Element i is word i % 4 of block i // 4."""
+
+
+@frozen(eq=False, repr=False)
+class Elementwise(Node):
+    """Operands have the node's shape, or are 0-d."""
+
+    op: Op
+
+
+@frozen(eq=False, repr=False)
+class View(Node):
+    """Element i is the operand's at flat index `offset` + i . `strides`."""
+
+    strides: Shape
+    offset: int
+
+    @cached_property
+    def dims(self) -> Dims:
+        return collapse(self.shape, self.strides)
+
+    @cached_property
+    def is_reshape(self) -> bool:
+        return self.size == self.operands[0].size and self.dims in ((), ((self.size, 1),))
+
+
+@frozen(eq=False, repr=False)
+class Concat(Node):
+    axis: int
+
+
+@frozen(eq=False, repr=False)
+class Update(Node):
+    """Operands (base, value): the base, with `value` placed from `starts` at positive `steps`."""
+
+    starts: Shape
+    steps: Shape
+
+
+@frozen(eq=False, repr=False)
+class Gather(Node):
+    """Operands (source, *indices), the indices of the node's shape.
+
+    Element i is the source's at flat index i . `strides` plus, for each index array, its value times a stride.
+    `picks` has the (extent, stride) of each. Negative indices count from the extent; others out of range clamp.
+    """
+
+    strides: Shape
+    picks: Dims
+
+
+@frozen(eq=False, repr=False)
+class Scatter(Node):
+    """Operands (base, values, *indices): the base, with values written or added where a Gather would read them.
+
+    Indices have the shape of the values, and `strides` one entry per axis of that shape. Those out of range are
+    dropped. To add, the dtype is float32, float64, or an integer of 32 or 64 bits.
+    """
+
+    strides: Shape
+    picks: Dims
+    mode: Literal["set", "add"]
+
+
+@frozen(eq=False, repr=False)
+class Reduce(Node):
+    """Combines each run of `length` elements of the operands into a state. `Result` picks its parts."""
+
+    combiner: Combiner
+    length: int
+
+
+@frozen(eq=False, repr=False)
+class Scan(Node):
+    """The inclusive running state along each run of `length` elements. `Result` picks its parts."""
+
+    combiner: Combiner
+    length: int
+
+
+@frozen(eq=False, repr=False)
+class Result(Node):
+    part: int
+
+
+@frozen
+class Output:
+    """A node that the caller receives in new memory with these strides, or that is written back `into` an input."""
+
+    node: Node
+    strides: Shape | None = None  # Row-major by default; they must not overlap.
+    into: Input | None = None
+
+
+@frozen
+class Graph:
+    """Inputs that are written must not overlap others or themselves. Every read of an input sees its old value."""
+
+    name: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The nodes that the non-empty outputs need, operands first."""
+        stack = [output.node for output in self.outputs if output.node.size]
+        seen = set(stack)
+        while stack:
+            for operand in stack.pop().operands:
+                if operand not in seen:
+                    seen.add(operand)
+                    stack.append(operand)
+        return sorted(seen, key=lambda node: node.serial)
+
+
+def without_reshapes(node: Node) -> Node:
+    while isinstance(node, View) and node.is_reshape:
+        node = node.operands[0]
+    return node

@@ -1,0 +1,71 @@
+"""The liberties that `math=` allows. They are taken before the graph is cut, so results never depend on fusion."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Literal
+
+from attrs import evolve
+
+from nvfpy.graph.nodes import Concat, Elementwise, Gather, Graph, Node, Reduce, Result, Scan, Update, View
+from nvfpy.ir.ops import APPROXIMATIONS, OPS
+
+Math = Literal["default", "strict", "fast"]
+
+
+def rewrite_nodes(graph: Graph, rule: Callable[[Node, Node], Node | None]) -> Graph:
+    """Rebuild the graph. `rule` gets each old node and its copy with new operands, and returns None to keep that."""
+    new: dict[Node, Node] = {}
+    for old in graph.nodes:
+        operands = tuple([new[operand] for operand in old.operands])
+        node = old if operands == old.operands else evolve(old, operands=operands)
+        new[old] = rule(old, node) or node
+    outputs = tuple(evolve(output, node=new.get(output.node, output.node)) for output in graph.outputs)
+    return Graph(graph.name, graph.inputs, outputs)
+
+
+def apply_math_mode(graph: Graph, math: Math) -> Graph:
+    if math == "strict":
+        return graph
+    exact = _need_full_precision(graph) if math == "default" else set()
+    uses = Counter([operand for node in graph.nodes for operand in node.operands])
+    uses.update(output.node for output in graph.outputs)
+
+    def cheapen(old: Node, node: Node) -> Node | None:
+        if not isinstance(node, Elementwise) or node.dtype.kind != "f":
+            return None
+        cheaper = APPROXIMATIONS.get(node.dtype, {}).get(node.op)
+        if cheaper and old not in exact:
+            return evolve(node, op=cheaper)
+        if node.op.name in ("add", "subtract"):
+            for side in (1, 0):
+                product = node.operands[side]
+                if isinstance(product, Elementwise) and product.op.name == "multiply" and uses[old.operands[side]] == 1:
+                    return _contract(node, side)
+        return None
+
+    return rewrite_nodes(graph, cheapen)
+
+
+def _contract(total: Elementwise, side: int) -> Node:
+    def negative(node: Node) -> Node:
+        return Elementwise(node.shape, node.dtype, (node,), total.origin._replace(name=""), OPS["negative"])
+
+    (a, b), other = total.operands[side].operands, total.operands[1 - side]
+    if total.op.name == "subtract":
+        a, other = (negative(a), other) if side else (a, negative(other))
+    return evolve(total, op=OPS["fma"], operands=(a, b, other))
+
+
+def _need_full_precision(graph: Graph) -> set[Node]:
+    """The nodes that reach a wide output, or pass through a jump, without first being rounded to a narrow float."""
+    exact = {output.node for output in graph.outputs}
+    for node in reversed(graph.nodes):
+        if isinstance(node, Elementwise):
+            smooth = node.op.continuous and node.dtype.kind == "f"
+        elif isinstance(node, Reduce | Scan):
+            smooth = node.combiner.continuous
+        else:
+            smooth = isinstance(node, View | Concat | Update | Gather | Result)
+        if not smooth or (node in exact and not node.dtype.is_narrow_float):
+            exact.update(node.operands)
+    return exact

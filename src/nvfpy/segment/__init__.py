@@ -1,0 +1,1 @@
+"""Cuts the graph into stages, and gives each one iteration space."""

@@ -1,0 +1,210 @@
+"""A group is a set of tasks that share one space of rows. This module decides whether two groups can become one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from math import prod
+
+from attrs import define
+
+from nvfpy.gpu import Gpu
+from nvfpy.graph.nodes import Node, Reduce, Result, Scan, Scatter
+from nvfpy.segment import forms, limits
+from nvfpy.segment.forms import ORIGIN, Base, Digit, Form
+from nvfpy.segment.tasks import ALONG, ROW, Task
+from nvfpy.segment.tensors import Tensor
+
+Variables = dict[int, Form]
+
+
+class Refusal(Exception):
+    """Why two groups stay apart, in words for `explain`."""
+
+
+def producer(node: Node) -> Node:
+    """The anchor whose task computes `node`."""
+    return node.operands[0] if type(node) is Result else node
+
+
+@define(eq=False)
+class Group:
+    rows: int
+    length: int
+    tasks: dict[Node, Task]
+    reads: dict[Node, list[tuple[Task, Form]]]  # What it takes from memory: who wants each node, and where.
+    ops: int
+    rows_are_contiguous: bool
+    closed: str = ""  # Why nothing may join, if so.
+    column_sums: int = 0  # Accumulators per column, for reductions across the rows.
+    broadcasts_back: bool = False  # Whether work along a row needs a result of that row.
+
+    @classmethod
+    def of(cls, task: Task, homes: Mapping[Node, Tensor]) -> Group:
+        reads: dict[Node, list[tuple[Task, Form]]] = {}
+        for node, form in task.reads:
+            reads.setdefault(node, []).append((task, form))
+        group = cls(task.rows, task.length, {task.node: task}, reads, len(task.entries), _runs_along(task, homes))
+        if isinstance(task.node, Scatter):
+            group.closed = "a scatter must finish before anything reads it"
+        return group
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.length
+
+    def level(self, *variables: int) -> frozenset[int]:
+        """Those of the variables that take more than one value."""
+        return frozenset(number for number in variables if (self.rows, self.length)[number] > 1)
+
+
+def _runs_along(task: Task, homes: Mapping[Node, Tensor]) -> bool:
+    """Whether neighbours in a row are neighbours in the memory of the largest array read."""
+    if task.length == 1 or task.rows == 1 or not task.reads:
+        return True
+    node, form = max(task.reads, key=lambda read: read[0].size * read[0].dtype.itemsize)
+    if node in homes:
+        form = forms.through(form, homes[node].dims)
+    steps = [(abs(weight), digit.base.of) for digit, weight in form.terms if digit.base.kind == "variable"]
+    return not steps or min(steps)[1] == ALONG
+
+
+def host_and_guest(a: Group, b: Group) -> tuple[Group, Group]:
+    """The group whose space the union takes, and the other."""
+
+    def claim(group: Group) -> tuple:
+        return group.length > 1, group.length > 1 and group.rows_are_contiguous, group.size, group.ops
+
+    return (b, a) if claim(b) > claim(a) else (a, b)
+
+
+def absorb(host: Group, guest: Group, gpu: Gpu) -> None:
+    """Move the guest's tasks into the host, or raise `Refusal` and change nothing."""
+    if host.closed or guest.closed:
+        raise Refusal(host.closed or guest.closed)
+    if host.ops + guest.ops > limits.MAX_OPS or len(host.tasks) + len(guest.tasks) > limits.MAX_ANCHORS:
+        raise Refusal("one kernel would be too long to compile quickly")
+    if len(host.reads.keys() | guest.reads.keys()) > limits.MAX_ARRAYS:
+        raise Refusal("one kernel would take too many arrays")
+    refusal = Refusal("it is used at other indices than it is computed at")
+    for guest_form, host_form in islice(_common_points(host, guest), 4):
+        variables = _line_up(host, guest, guest_form, host_form)
+        if variables is None:
+            continue
+        try:
+            return _join(host, guest, variables, gpu)
+        except Refusal as failure:
+            refusal = failure
+    raise refusal
+
+
+def _common_points(host: Group, guest: Group) -> Iterator[tuple[Form, Form]]:
+    """Pairs of forms at which the guest and the host meet the same node: the larger nodes first."""
+    points = []
+    for node, uses in guest.reads.items():
+        task, form = uses[0]
+        if (source := host.tasks.get(producer(node))) is not None:
+            points.append((node.size, 1, task.placed[form], source.at))
+        elif node in host.reads and guest.size == host.size:
+            other, other_form = host.reads[node][0]
+            points.append((node.size, 0, task.placed[form], other.placed[other_form]))
+    for node, uses in host.reads.items():
+        if (source := guest.tasks.get(producer(node))) is not None:
+            points.append((node.size, 1, source.at, uses[0][0].placed[uses[0][1]]))
+    points.sort(key=lambda point: point[:2], reverse=True)
+    yield from dict.fromkeys(point[2:] for point in points)
+
+
+def _line_up(host: Group, guest: Group, guest_form: Form, host_form: Form) -> Variables | None:
+    """A guess at the guest's variables, in the host's, that makes the two forms equal. `_join` checks it."""
+    if any(digit.base.kind != "variable" or weight < 0 for digit, weight in guest_form.terms + host_form.terms):
+        return None
+    values: list[tuple[Digit, Form]] = []
+    rest = host_form._replace(offset=0)
+    for digit, weight in sorted(guest_form.terms, key=lambda term: -term[1]):
+        value, rest = forms.divide(rest, weight)
+        values.append((digit, value))
+    if guest.size == host.size:  # What the node leaves open on one side goes, in order, to what it leaves on the other.
+        free, spare = _unused_digits(guest, guest_form), _unused_digits(host, host_form)
+        steps = [prod(digit.size for digit in spare[position + 1 :]) for position in range(len(spare))]
+        flat = forms.combine((Form(((digit, 1),), 0), step) for digit, step in zip(spare, steps))
+        values += zip(free, forms.coordinates(flat, [digit.size for digit in free]))
+    return {
+        number: forms.combine([(value, digit.div) for digit, value in values if digit.base.of == number])
+        for number in (ROW, ALONG)
+    }
+
+
+def _unused_digits(group: Group, form: Form) -> list[Digit]:
+    unused = []
+    for number, extent in enumerate((group.rows, group.length)):
+        base, top = Base("variable", number, extent), extent
+        used = sorted((digit for digit, _ in form.terms if digit.base == base), reverse=True)
+        for digit in [*used, Digit(base, 1, 1)]:
+            if (start := digit.div * digit.size) < top:
+                unused.append(Digit(base, start, top // start))
+            top = digit.div
+    return unused
+
+
+def _covered(form: Form, extent: int) -> frozenset[int] | None:
+    return forms.counts_through(form) if forms.value_range(form) == (0, extent - 1) else None
+
+
+def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
+    mismatch = Refusal("it is used at other indices than it is computed at")
+    rows, columns, full = host.level(ROW), host.level(ALONG), host.level(ROW, ALONG)
+    spans = _covered(variables[ROW], guest.rows), _covered(variables[ALONG], guest.length)
+    column_sums = host.column_sums + guest.column_sums
+    if guest.length == 1:
+        if spans[0] not in (rows, columns, full):
+            raise mismatch
+    elif spans == (columns, rows) and spans != (rows, columns) and not (guest.broadcasts_back or guest.column_sums):
+        column_sums += sum(len(node.combiner.identity) for node in guest.tasks if isinstance(node, Reduce))
+    elif spans != (rows, columns):
+        raise Refusal("the two reduce over different axes") if guest.size == host.size else mismatch
+
+    moved = {
+        task: {own: forms.substitute(form, variables) if form.terms else form for own, form in task.placed.items()}
+        for task in guest.tasks.values()
+    }
+    broadcasts_back = host.broadcasts_back or guest.broadcasts_back
+    for reader, writer in ((guest, host), (host, guest)):
+        for node, uses in reader.reads.items():
+            if (source := writer.tasks.get(producer(node))) is None:
+                continue
+            at = moved.get(source, source.placed)[source.root.form]
+            for task, form in uses:
+                if moved.get(task, task.placed)[form] != at:
+                    raise mismatch
+                if task.rows * task.length > node.size:
+                    level = forms.counts_through(at)
+                    if level != rows:
+                        raise Refusal("each of its elements is needed by many rows")
+                    broadcasts_back = True
+
+    if guest.length > 1:
+        _check_order(host, guest, variables, column_sums)
+    if broadcasts_back and not limits.rows_can_wait(host.rows, host.length, host.rows_are_contiguous, gpu):
+        raise Refusal("the rows are too long to stay on chip, and too few to fill the GPU one block each")
+    if column_sums and not (host.rows_are_contiguous and limits.column_sums_fit(host.length, column_sums)):
+        raise Refusal("the sums over rows and over columns do not fit in registers together")
+
+    for task, placed in moved.items():
+        task.placed = placed
+    host.tasks.update(guest.tasks)
+    for node, uses in guest.reads.items():
+        host.reads.setdefault(node, []).extend(uses)
+    host.reads = {node: uses for node, uses in host.reads.items() if producer(node) not in host.tasks}
+    host.ops += guest.ops
+    host.column_sums, host.broadcasts_back = column_sums, broadcasts_back
+
+
+def _check_order(host: Group, guest: Group, variables: Variables, column_sums: int) -> None:
+    """Scans and reductions that care about order need a row to be walked as they laid it out."""
+    nodes = [node for node in (*host.tasks, *guest.tasks) if isinstance(node, Reduce | Scan)]
+    if len({type(node) for node in nodes}) > 1:
+        raise Refusal("scans and reductions do not share a kernel")
+    reordered = column_sums or variables[ALONG] not in (forms.variable(ALONG, host.length), ORIGIN)
+    if reordered and any(isinstance(node, Scan) or not node.combiner.commutative for node in nodes):
+        raise Refusal("the two walk their elements in different orders")

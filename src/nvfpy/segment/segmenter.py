@@ -1,0 +1,178 @@
+"""Cuts a graph into stages.
+
+Each anchor starts as a group of its own, in dependence order, and fuses with the groups that it reads from or shares
+an array with, for as long as one will have it. Fusing always saves bytes, since anchors are never computed twice.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import networkx as nx
+from attrs import frozen
+
+from nvfpy.gpu import Gpu
+from nvfpy.graph.nodes import Graph, Input, Node, Reduce, Result, Scan, Scatter
+from nvfpy.segment import forms
+from nvfpy.segment.anchors import choose_anchors, is_piecewise
+from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
+from nvfpy.segment.stage import Stage
+from nvfpy.segment.symbolize import symbolize
+from nvfpy.segment.tasks import Task, make_task
+from nvfpy.segment.tensors import Placement, Tensor
+
+_SIBLINGS_TRIED = 3  # Of the groups that read the same array, the latest.
+
+
+@frozen
+class Segmentation:
+    waves: list[list[Stage]]  # In order. The stages of one wave are independent.
+    inputs: list[Tensor]
+    outputs: list[Tensor]  # One for each graph output; an input's tensor if it is written back.
+    cuts: list[tuple[Node, str]]  # What passes through memory from one stage to another, and why.
+
+
+def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:
+    inputs = [Tensor.for_input(node) for node in graph.inputs]
+    staged: set[Tensor] = set()
+    while True:
+        fuser = _Fuser(Placement(graph, staged, inputs), gpu)
+        racing = fuser.order_writes_after_reads()
+        if not racing:
+            return fuser.finish(inputs, static_shapes)
+        assert not racing <= staged
+        staged |= racing
+
+
+class _Fuser:
+    def __init__(self, placement: Placement, gpu: Gpu) -> None:
+        self.placement, self.gpu = placement, gpu
+        self.order = nx.DiGraph()  # Groups; an edge says "runs before".
+        self.group_of: dict[Node, Group] = {}
+        self.writers: dict[Node, list[Node]] = defaultdict(list)  # The anchors that fill a piecewise node.
+        self.readers: dict[Node, list[Node]] = defaultdict(list)
+        self.parts: dict[Node, list[Node]] = defaultdict(list)
+        self.reasons: dict[Node, str] = {}
+        self.tasks: list[Task] = []
+
+        nodes = placement.live_nodes()
+        anchors = choose_anchors(nodes, placement.required)
+        for node in nodes:
+            if isinstance(node, Result):
+                self.parts[producer(node)].append(node)
+            elif (
+                node in anchors
+                and not isinstance(node, Input)
+                and (isinstance(node, Scatter) or not is_piecewise(node))
+            ):
+                if not isinstance(node, Reduce | Scan | Scatter):
+                    self.parts[node].append(node)
+                self._add(make_task(node, anchors))
+
+    def _sources(self, node: Node) -> list[Group]:
+        anchors = self.writers[node] if is_piecewise(node) else [] if isinstance(node, Input) else [producer(node)]
+        return [self.group_of[anchor] for anchor in anchors]
+
+    def _add(self, task: Task) -> None:
+        group = self.group_of[task.node] = Group.of(task, self.placement.homes)
+        self.tasks.append(task)
+        self.order.add_node(group)
+        for node in [*group.reads, task.node] if isinstance(task.node, Scatter) else group.reads:
+            self.order.add_edges_from([(source, group) for source in self._sources(node)])
+        if task.node in self.placement.isolated:
+            group.closed = "it overwrites an argument that other elements still need"
+        if filled := self.placement.fills.get(task.node, task.node if isinstance(task.node, Scatter) else None):
+            self.writers[filled].append(task.node)
+
+        reads = list(group.reads)
+        tried = {group}
+        while (other := next((g for g in self._neighbours(task, reads) if g not in tried), None)) is not None:
+            tried.add(other)
+            group = self._fuse(other, group)
+            tried.add(group)
+        for node in reads:
+            self.readers[node].append(task.node)
+
+    def _neighbours(self, task: Task, reads: list[Node]) -> Iterator[Group]:
+        for node in sorted(reads, reverse=True):
+            if not is_piecewise(node):
+                yield from self._sources(node)
+        for node in reads:
+            if 2 * node.size >= task.rows * task.length:
+                yield from (self.group_of[anchor] for anchor in self.readers[node][: -_SIBLINGS_TRIED - 1 : -1])
+
+    def _fuse(self, earlier: Group, latest: Group) -> Group:
+        """The group that holds the tasks of `latest` afterwards."""
+        host, guest = host_and_guest(earlier, latest)
+        try:
+            self._check_independent_of_others(earlier, latest)
+            self._check_independent_of_others(latest, earlier)
+            absorb(host, guest, self.gpu)
+        except Refusal as refusal:
+            self.reasons.update({node: str(refusal) for node in latest.reads if producer(node) in earlier.tasks})
+            return latest
+        self.order.add_edges_from([(group, host) for group in self.order.pred[guest] if group is not host])
+        self.order.add_edges_from([(host, group) for group in self.order.succ[guest] if group is not host])
+        self.order.remove_node(guest)
+        self.group_of.update(dict.fromkeys(guest.tasks, host))
+        return host
+
+    def _check_independent_of_others(self, first: Group, second: Group) -> None:
+        between = [group for group in self.order.succ[first] if group is not second]
+        if self.order.pred[second] and any(nx.has_path(self.order, group, second) for group in between):
+            raise Refusal("another kernel has to run in between")
+        if second in self.order.succ[first] and any(
+            first in self._sources(node) for node in second.reads if is_piecewise(node)
+        ):
+            raise Refusal("it is assembled in memory")
+
+    def order_writes_after_reads(self) -> set[Tensor]:
+        """Make each write to an argument follow all reads of its old value. Returns those for which that fails."""
+        homes = self.placement.homes
+        written: list[tuple[Tensor, Task, forms.Form | None]] = []
+        for task in self.tasks:
+            if isinstance(task.node, Scatter) and homes[task.node].role == "input":
+                written.append((homes[task.node], task, None))
+            for node in self.parts[task.node]:
+                for to in self.placement.destinations.get(node, ()):
+                    if to.tensor.role == "input":
+                        written.append((to.tensor, task, forms.through(task.at, to.dims, to.offset)))
+        arguments = {homes[node]: node for node in self.readers if isinstance(node, Input)} if written else {}
+        racing = set()
+        for tensor, task, form in written:
+            if (argument := arguments.get(tensor)) is None:
+                continue
+            group = self.group_of[task.node]
+            for reader in dict.fromkeys(self.group_of[anchor] for anchor in self.readers[argument]):
+                if reader is not group and not nx.has_path(self.order, group, reader):
+                    self.order.add_edge(reader, group)
+                elif reader is not group or not _each_thread_rewrites_its_own(group, task, form, argument):
+                    racing.add(tensor)
+        return racing
+
+    def finish(self, inputs: list[Tensor], static_shapes: bool) -> Segmentation:
+        passed = dict.fromkeys(node for group in self.order for node in group.reads if not isinstance(node, Input))
+        cuts = []
+        for node in passed:
+            self.placement.home_of(node)
+            usual = "it is assembled in memory" if is_piecewise(node) else "its users are in different kernels"
+            cuts.append((node, self.reasons.get(node, usual)))
+        members = defaultdict(list)
+        for task in self.tasks:
+            members[self.group_of[task.node]].append(task)
+        first = {group: position for position, group in enumerate(members)}
+        waves = [
+            [
+                symbolize(group, members[group], self.parts, self.placement, static_shapes)
+                for group in sorted(wave, key=first.__getitem__)
+            ]
+            for wave in nx.topological_generations(self.order)
+        ]
+        return Segmentation(waves, inputs, self.placement.outputs, cuts)
+
+
+def _each_thread_rewrites_its_own(group: Group, writer: Task, form: forms.Form | None, argument: Node) -> bool:
+    """Whether the thread that overwrites an element of the argument is the only one that reads it."""
+    same_place = all(task.placed[own] == form for task, own in group.reads[argument])
+    return same_place and writer.node.size == group.size

@@ -1,0 +1,305 @@
+"""Turns a finished group into a `Stage`: names its axes, shares equal values, and moves numbers out of the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import gcd
+from typing import Any
+
+from nvfpy.dtypes import BOOL, INDEX, UINT8, DType
+from nvfpy.graph import nodes as n
+from nvfpy.ir.expr import Const
+from nvfpy.ir.kernel import NOWHERE, Origin
+from nvfpy.ir.ops import OPS
+from nvfpy.segment import forms
+from nvfpy.segment import stage as s
+from nvfpy.segment.forms import Base, Digit, Form
+from nvfpy.segment.groups import Group, producer
+from nvfpy.segment.tasks import ALONG, ROW, Entry, Task, Use
+from nvfpy.segment.tensors import Placement, Tensor
+
+_WIDEST_VECTOR = 16  # Elements. Divisibility beyond it is of no use, and would only split the cache.
+
+
+def symbolize(
+    group: Group, tasks: Sequence[Task], parts: dict[n.Node, list[n.Node]], placement: Placement, static: bool
+) -> s.Stage:
+    """`tasks` are the group's, in dependence order; `parts` lists the nodes that each task's anchor provides."""
+    addresses: dict[tuple[Tensor, Form], Form] = {}
+
+    def address(tensor: Tensor, form: Form) -> Form:
+        if (tensor, form) not in addresses:
+            addresses[tensor, form] = forms.through(form, tensor.dims, tensor.offset)
+        return addresses[tensor, form]
+
+    writes = {
+        node: [(to.tensor, address(to.tensor, forms.through(task.at, to.dims, to.offset))) for to in destinations]
+        for task in tasks
+        for node in parts[task.node]
+        if (destinations := placement.destinations.get(node))
+    }
+    for node, uses in group.reads.items():
+        for task, form in uses:
+            address(placement.homes[node], task.placed[form])
+    others = [task.placed[form] for task in tasks for form in task.indices]
+    others += [address(placement.homes[task.node], task.at) for task in tasks if isinstance(task.node, n.Scatter)]
+    builder = _StageBuilder(group, [*addresses.values(), *others], static)
+    for task in tasks:
+        builder.add_task(task, parts[task.node], placement.homes, address)
+        for node in parts[task.node]:
+            for tensor, form in writes.get(node, ()):
+                builder.write(tensor, form, [builder.defined[node]], node.origin)
+    return builder.finish()
+
+
+def _cuts(extent: int, digits: list[Digit]) -> list[int]:
+    """Where to split a variable into axes, largest first. Each cut divides the next, so some digits may miss out."""
+    cuts = {1, extent}
+    for digit in digits:
+        for cut in (digit.div, digit.div * digit.size):
+            if cut not in cuts and cut < extent and all(cut % other == 0 or other % cut == 0 for other in cuts):
+                cuts.add(cut)
+    return sorted(cuts, reverse=True)
+
+
+class _StageBuilder:
+    def __init__(self, group: Group, used: list[Form], static: bool) -> None:
+        self.static = static
+        self.numbers: list[Any] = []
+        self.values: list[s.Value] = []
+        self.known: dict[tuple, int] = {}
+        self.defined: dict[n.Node, int] = {}
+        self.tensors: dict[Tensor, int] = {}
+        self.lookups: dict[tuple[int, int], s.Lookup] = {}
+        self.symbols: dict[Any, Any] = {}
+        self.local: dict[Use, int] = {}  # The values of the task in hand.
+
+        digits = [digit for form in dict.fromkeys(used) for digit in forms.digits_of(form, "variable")]
+        self.extents: list[s.Size] = []
+        self.variables: dict[int, Form] = {}
+        self.axes_of = [0, 0]
+        for number, extent in ((ROW, group.rows), (ALONG, group.length)):
+            cuts, parts = _cuts(extent, [digit for digit in digits if digit.base.of == number]), []
+            for above, below in zip(cuts, cuts[1:]):
+                parts.append((forms.variable(len(self.extents), above // below), below))
+                self.axes_of[number] |= 1 << len(self.extents)
+                self.extents.append(self.number(above // below, 1))
+            self.variables[number] = forms.combine(parts)
+
+    def finish(self) -> s.Stage:
+        slots = tuple(
+            s.TensorSlot(tensor.name, _in_memory(tensor.dtype), self.number(tensor.span, 1)) for tensor in self.tensors
+        )
+        lookups = tuple(value for value, _ in self.lookups)
+        structure = s.Structure(tuple(self.extents), self.axes_of[ALONG], tuple(self.values), slots, lookups)
+        return s.Stage(structure, self.numbers, list(self.tensors))
+
+    def number(self, value: int, multiple: int) -> s.Size:
+        if self.static:
+            return value
+        self.numbers.append(value)
+        return s.Number(len(self.numbers) - 1, multiple)
+
+    def size(self, value: int, literals: Sequence[int] = ()) -> s.Size:
+        return value if value in literals else self.number(value, gcd(value, _WIDEST_VECTOR))
+
+    def value(self, cls: type, dtype: DType, operands: Sequence[int], axes: int, origin: Origin, *details: Any) -> int:
+        key = (cls, dtype, tuple(operands), details)
+        position = self.known.get(key)
+        if position is None:
+            if cls is not s.Fold:
+                for operand in operands:
+                    axes |= self.values[operand].axes
+            position = self.known[key] = len(self.values)
+            self.values.append(cls(dtype, key[2], axes, origin, *details))
+        return position
+
+    def compute(self, name: str, dtype: DType, operands: Sequence[int], origin: Origin = NOWHERE) -> int:
+        return self.value(s.Compute, dtype, operands, 0, origin, OPS[name])
+
+    # Indices. Each comes with the axes it runs over and the values it looks up.
+
+    def index(self, form: Form) -> tuple[s.Affine, int, list[int]]:
+        """`form` is in the group's variables."""
+        key = ("index", form)
+        if key in self.symbols:
+            return self.symbols[key]
+        axes: list[int] = []
+        looked_up: list[int] = []
+        at = self.affine(forms.substitute(form, self.variables), axes, looked_up)
+        found = at, sum({1 << axis for axis in axes}), looked_up
+        if not looked_up:  # A look-up names a value of one task.
+            self.symbols[key] = found
+        return found
+
+    def shared(self, key: tuple, make: Callable[[], Any]) -> Any:
+        if key not in self.symbols:
+            self.symbols[key] = make()
+        return self.symbols[key]
+
+    def affine(self, form: Form, axes: list[int], looked_up: list[int]) -> s.Affine:
+        """Accesses with the same strides share their parameters."""
+        concrete = tuple([(self.atom(digit, axes, looked_up), weight) for digit, weight in form.terms])
+        terms = self.shared(("terms", concrete), lambda: tuple([(a, self.size(w, (1, -1))) for a, w in concrete]))
+        return self.shared(("affine", concrete, form.offset), lambda: s.Affine(terms, self.size(form.offset, (0,))))
+
+    def atom(self, digit: Digit, axes: list[int], looked_up: list[int]) -> s.Atom:
+        base = digit.base
+        of: s.Affine
+        if base.kind == "form":
+            of = self.affine(base.of, axes, looked_up)
+        else:
+            if base.kind == "variable":
+                axes.append(atom := base.of)
+            elif base.kind == "window":
+                atom = self.window(self.affine(base.of, axes, looked_up), base)
+            else:
+                looked_up.append(self.local[base.of])
+                atom = self.lookup(looked_up[-1], base.size)
+            if digit.div == 1 and digit.is_leading:
+                return atom
+            of = s.Affine(((atom, 1),), 0)
+        small = range(1, 9)
+        return self.shared(
+            ("quotient", of, digit.div, digit.size, digit.is_leading),
+            lambda: s.Quotient(
+                of, self.size(digit.div, small), None if digit.is_leading else self.size(digit.size, small)
+            ),
+        )
+
+    def window(self, of: s.Affine, base: Base) -> s.Window:
+        low, high = forms.value_range(base.of)
+        return self.shared(
+            ("window", of, base.size), lambda: s.Window(of, self.size(base.size), low < 0, high >= base.size)
+        )
+
+    def lookup(self, value: int, extent: int) -> s.Lookup:
+        if (value, extent) not in self.lookups:
+            self.lookups[value, extent] = s.Lookup(len(self.lookups), self.extent(extent))
+        return self.lookups[value, extent]
+
+    def extent(self, extent: int) -> s.Size:
+        return self.shared(("extent", extent), lambda: self.number(extent, 1))
+
+    # Values.
+
+    def add_task(
+        self, task: Task, parts: list[n.Node], homes: dict[n.Node, Tensor], address: Callable[..., Form]
+    ) -> None:
+        self.local = {}
+        looks_up = any(isinstance(node, n.Gather | n.Scatter) for node, _ in task.entries)
+        stack = [(task.node, task.root.form)]
+        while stack:
+            node, form = use = stack[-1]
+            entry = task.entries.get(use)
+            needed = entry.operands if entry else ()
+            if looks_up:
+                needed += tuple(digit.base.of for digit in forms.digits_of(form, "data"))
+            if missing := [operand for operand in needed if operand not in self.local]:
+                stack += reversed(missing)
+                continue
+            stack.pop()
+            if use in self.local:
+                continue
+            if entry is None:
+                inside = producer(node) in self.defined
+                self.local[use] = self.defined[node] if inside else self.read(homes[node], task, form, address)
+            elif isinstance(node, n.Scatter):
+                return self.scatter(task, node, homes[node], address(homes[node], task.at))
+            else:
+                self.local[use] = self.entry(task, entry, [self.local[operand] for operand in entry.operands])
+        result = self.defined[task.node] = self.local[task.node, task.root.form]
+        for part in parts:
+            if isinstance(part, n.Result):
+                self.defined[part] = self.value(s.Part, part.dtype, [result], 0, part.origin, part.part)
+
+    def checked(self, node: n.Gather | n.Scatter, form: Form, operands: list[int]) -> int:
+        at, axes, looked_up = self.index(form)
+        value = operands[0]
+        for index, (extent, _) in zip(operands[1:], node.picks):
+            value = self.value(
+                s.Checked, node.dtype, [value, index, *looked_up], axes, node.origin, at, self.extent(extent)
+            )
+        return value
+
+    def scatter(self, task: Task, node: n.Scatter, tensor: Tensor, form: Form) -> None:
+        operands = [self.local[operand] for operand in task.root.operands]
+        valid = self.value(s.Fixed, BOOL, (), 0, NOWHERE, Const(True, BOOL))
+        for index, (extent, _) in zip(operands[1:], node.picks):
+            limit = self.value(s.Index, INDEX, (), 0, NOWHERE, s.Affine((), self.extent(extent)))
+            valid = self.compute("bitwise_and", BOOL, [valid, self.compute("index_in_range", BOOL, [index, limit])])
+        value = self.checked(node, task.placed[task.indices[0]], operands)
+        self.write(tensor, form, [value, valid], node.origin, node.mode)
+
+    def read(self, tensor: Tensor, task: Task, form: Form, address: Callable[..., Form]) -> int:
+        at, axes, looked_up = self.index(address(tensor, task.placed[form]))
+        slot = self.tensors.setdefault(tensor, len(self.tensors))
+        origin = task.node.origin._replace(name=tensor.name)
+        loaded = self.value(s.Read, _in_memory(tensor.dtype), looked_up, axes, origin, slot, at)
+        return self.compute("cast", BOOL, [loaded]) if tensor.dtype is BOOL else loaded  # Any non-zero byte is true.
+
+    def write(self, tensor: Tensor, form: Form, operands: list[int], origin: Origin, mode: str = "store") -> None:
+        at, axes, looked_up = self.index(form)
+        if tensor.dtype is BOOL:
+            operands = [self.compute("cast", UINT8, operands[:1]), *operands[1:]]
+        if mode != "store":
+            axes = self.axes_of[ROW]
+        slot = self.tensors.setdefault(tensor, len(self.tensors))
+        origin = origin._replace(name=tensor.name)
+        self.value(s.Write, _in_memory(tensor.dtype), operands + looked_up, axes, origin, slot, at, mode)
+
+    def entry(self, task: Task, entry: Entry, operands: list[int]) -> int:
+        node, origin = entry.node, entry.node.origin
+        match node:
+            case n.Elementwise():
+                return (
+                    operands[0]
+                    if node.op is OPS["copy"]
+                    else self.value(s.Compute, node.dtype, operands, 0, origin, node.op)
+                )
+            case n.View():
+                return operands[0]
+            case n.Constant() if node.literal or self.static:
+                return self.value(s.Fixed, node.dtype, (), 0, origin, Const(node.value, node.dtype))
+            case n.Constant() | n.Scalar():
+                if node not in self.symbols:
+                    self.symbols[node] = len(self.numbers)
+                    self.numbers.append(s.PerCall(node.position) if isinstance(node, n.Scalar) else node.value)
+                return self.value(s.Argument, node.dtype, (), 0, origin, self.symbols[node])
+            case n.Iota():
+                at, axes, looked_up = self.index(task.placed[entry.form])
+                return self.compute(
+                    "cast", node.dtype, [self.value(s.Index, INDEX, looked_up, axes, NOWHERE, at)], origin
+                )
+            case n.Random():
+                at, axes, looked_up = self.index(task.placed[entry.form])
+                return self.value(s.Draw, node.dtype, operands + looked_up, axes, origin, at)
+            case n.Reduce() | n.Scan():
+                everything = self.axes_of[ROW] | self.axes_of[ALONG]
+                running = isinstance(node, n.Scan)
+                kept = (
+                    everything
+                    if running
+                    else sum(self.axes_of[number] for number in forms.counts_through(task.at) or ())
+                )
+                over = self.axes_of[ALONG] if running else everything & ~kept
+                return self.value(s.Fold, node.dtype, operands, kept, origin, node.combiner, over, running)
+            case n.Gather():
+                return self.checked(node, task.placed[entry.form], operands)
+        result = operands[-1]
+        for bases, chosen in reversed(list(zip(entry.conditions, operands))):
+            result = self.compute("where", node.dtype, [self.inside(task, bases), chosen, result], origin)
+        return result
+
+    def inside(self, task: Task, bases: tuple[Base, ...]) -> int:
+        windows, axes = [], 0
+        operands: list[int] = []
+        for base in bases:
+            at, own_axes, looked_up = self.index(task.placed[base.of])
+            windows.append(self.window(at, base))
+            axes, operands = axes | own_axes, operands + looked_up
+        return self.value(s.Inside, BOOL, operands, axes, NOWHERE, tuple(windows))
+
+
+def _in_memory(dtype: DType) -> DType:
+    return UINT8 if dtype is BOOL else dtype

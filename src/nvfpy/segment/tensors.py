@@ -1,0 +1,205 @@
+"""The arrays in memory that a program reads and writes, and which node goes where."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+from attrs import evolve, field, frozen
+
+from nvfpy.dtypes import DType
+from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.graph.nodes import (
+    Concat,
+    Dims,
+    Elementwise,
+    Graph,
+    Input,
+    Node,
+    Output,
+    Scatter,
+    Shape,
+    Update,
+    collapse,
+    row_major,
+    without_reshapes,
+)
+from nvfpy.ir.ops import OPS
+from nvfpy.segment.anchors import is_piecewise
+
+_MAX_REGIONS = 16
+
+
+@frozen(eq=False)
+class Tensor:
+    """Kernels get a 16-byte aligned pointer at or below the lowest element; the first lies `offset` elements on."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    role: Literal["input", "output", "temporary"]
+    position: int = 0  # Among the graph's inputs or outputs.
+    offset: int = 0
+    dims: Dims = field(init=False)
+    span: int = field(init=False)  # Elements from the pointer to just past the highest one.
+
+    @dims.default
+    def _dims(self) -> Dims:
+        return collapse(self.shape, self.strides)
+
+    @span.default
+    def _span(self) -> int:
+        if 0 in self.shape:
+            return 0
+        return self.offset + 1 + sum([(extent - 1) * stride for extent, stride in self.dims if stride > 0])
+
+    @classmethod
+    def for_input(cls, node: Input) -> Tensor:
+        below = -sum([(extent - 1) * stride for extent, stride in zip(node.shape, node.strides) if stride < 0])
+        skew = (node.misalignment - below * node.dtype.itemsize) % VECTOR_BYTES // node.dtype.itemsize
+        return cls(node.origin.name, node.dtype, node.shape, node.strides, "input", node.position, below + skew)
+
+    @classmethod
+    def temporary(cls, node: Node) -> Tensor:
+        return cls(node.origin.name or "temporary", node.dtype, node.shape, row_major(node.shape), "temporary")
+
+
+class Destination(NamedTuple):
+    """A node's element i goes to the tensor's element (by row-major number) that `dims` and `offset` give for i."""
+
+    tensor: Tensor
+    dims: Dims
+    offset: int = 0
+
+    @classmethod
+    def all_of(cls, tensor: Tensor, node: Node) -> Destination:
+        return cls(tensor, ((node.size, 1),))
+
+    @classmethod
+    def box(cls, tensor: Tensor, within: Shape, starts: Shape, shape: Shape, steps: Shape) -> Destination:
+        strides = row_major(within)
+        offset = sum(start * stride for start, stride in zip(starts, strides))
+        return cls(tensor, collapse(shape, [step * stride for step, stride in zip(steps, strides)]), offset)
+
+
+class Placement:
+    """Decides what must be stored where. Where that takes a stage of its own, it adds a copy node to `copies`.
+
+    Inputs in `staged` are written last, from a temporary, because writing them directly would race with a read.
+    """
+
+    def __init__(self, graph: Graph, staged: set[Tensor], inputs: list[Tensor]) -> None:
+        self.homes: dict[Node, Tensor] = dict(zip(graph.inputs, inputs))  # Where other stages read a node.
+        self.destinations: dict[Node, list[Destination]] = defaultdict(list)
+        self.copies: list[Node] = []
+        self.fills: dict[Node, Node] = {}  # The piecewise node that a copy helps to write.
+        self.isolated: set[Node] = set()  # Copies that must not fuse.
+        self.required: set[Node] = set()
+        self.outputs: list[Tensor] = []
+        self._graph = graph
+        for position, output in enumerate(graph.outputs):
+            self._place_output(position, output, staged)
+
+    def _copy(self, node: Node, destination: Destination) -> Node:
+        copy = Elementwise(node.shape, node.dtype, (node,), node.origin._replace(name=""), OPS["copy"])
+        self.copies.append(copy)
+        self.required.add(copy)
+        self.destinations[copy].append(destination)
+        return copy
+
+    def _place_output(self, position: int, output: Output, staged: set[Tensor]) -> None:
+        shape, node = output.node.shape, without_reshapes(output.node)
+        if output.into is not None:
+            tensor = self.homes[output.into]
+        else:
+            name = output.node.origin.name if not isinstance(node, Input) else ""
+            tensor = Tensor(name or "out", node.dtype, shape, output.strides or row_major(shape), "output", position)
+        self.outputs.append(tensor)
+        if node.size == 0 or node is output.into:
+            return
+        updates = _disjoint_updates(node, output.into) if output.into is not None else []
+        for update in updates:
+            value = update.operands[1]
+            self._send(value, Destination.box(tensor, update.shape, update.starts, value.shape, update.steps), staged)
+        if not updates and not self._build_in(node, tensor, staged):
+            self._send(node, Destination.all_of(tensor, node), staged)
+
+    def _build_in(self, node: Node, tensor: Tensor, staged: set[Tensor]) -> bool:
+        """Let a piecewise node be written straight into its output, or a scatter straight into its input."""
+        if not is_piecewise(node) or node in self.homes or tensor in staged:
+            return False
+        if tensor.role == "input":
+            in_place = isinstance(node, Scatter) and self.homes.get(without_reshapes(node.operands[0])) is tensor
+            if not in_place:
+                return False
+        self.homes[node] = tensor
+        self.required.add(node)
+        return True
+
+    def _send(self, node: Node, destination: Destination, staged: set[Tensor]) -> None:
+        node = without_reshapes(node)
+        if destination.tensor in staged:
+            if isinstance(node, Input) or is_piecewise(node):
+                node = self._copy(node, Destination.all_of(Tensor.temporary(node), node))
+                self.homes[node] = self.destinations[node][0].tensor
+            self.required.add(node)
+            self.isolated.add(self._copy(node, destination))
+        elif not node.operands or is_piecewise(node):
+            self._copy(node, destination)
+        else:
+            self.required.add(node)
+            self.destinations[node].append(destination)
+            if destination.tensor.role == "output":
+                self.homes.setdefault(node, destination.tensor)
+
+    def live_nodes(self) -> list[Node]:
+        """The nodes to compute, copies included, each after those it needs. Places the piecewise ones on the way."""
+        roots = evolve(self._graph, outputs=tuple(Output(node) for node in self.required))
+        nodes = []
+        for node in roots.nodes:
+            if is_piecewise(node):
+                nodes += self._fill(node)
+            nodes.append(node)
+        return nodes
+
+    def _fill(self, node: Node) -> list[Node]:
+        home = self.home_of(node)
+        copies = []
+        if isinstance(node, Concat):
+            starts = [0] * len(node.shape)
+            for piece in node.operands:
+                box = Destination.box(home, node.shape, tuple(starts), piece.shape, (1,) * len(starts))
+                copies.append(self._copy(piece, box))
+                starts[node.axis] += piece.shape[node.axis]
+        elif home.role != "input":
+            copies.append(self._copy(node.operands[0], Destination.all_of(home, node)))
+        self.fills.update(dict.fromkeys(copies, node))
+        return copies
+
+    def home_of(self, node: Node) -> Tensor:
+        """Where other stages find the node; a new temporary if it has no place yet."""
+        if node not in self.homes:
+            self.homes[node] = Tensor.temporary(node)
+            if not is_piecewise(node):
+                self.destinations[node].append(Destination.all_of(self.homes[node], node))
+        return self.homes[node]
+
+
+def _disjoint_updates(node: Node, argument: Input) -> list[Update]:
+    """The updates that turn `argument` into `node`, if that is all that happened to it and no two of them overlap."""
+    updates: list[Update] = []
+    while isinstance(node, Update) and len(updates) < _MAX_REGIONS:
+        updates.append(node)
+        node = without_reshapes(node.operands[0])
+    return updates if node is argument and all(_apart(a, b) for a, b in combinations(updates, 2)) else []
+
+
+def _apart(a: Update, b: Update) -> bool:
+    def ends(update: Update) -> list[int]:
+        box = zip(update.starts, update.operands[1].shape, update.steps)
+        return [start + (extent - 1) * step for start, extent, step in box]
+
+    sides = zip(a.starts, ends(a), b.starts, ends(b))
+    return a.shape == b.shape and any(a_end < b_start or b_end < a_start for a_start, a_end, b_start, b_end in sides)
