@@ -1,0 +1,66 @@
+"""Declare each register buffer in the innermost body that holds all its uses, and lay out shared memory.
+
+for u:                                 shared parts: float32[8]
+    for v: y[v] = f(x[u, v])    ->     for u:
+    for v: store out[u, v] = y[v]          register y: float32[4]
+store parts[warp] = total                  ...
+"""
+
+from attrs import evolve
+
+from nvfpy.errors import ScheduleError
+from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.ir.collectives import constant
+from nvfpy.ir.expr import Buffer
+from nvfpy.ir.kernel import Allocate, Body, KernelIR, Statement
+from nvfpy.ir.traverse import body_fields, expressions, map_bodies, walk
+
+Path = tuple[int, ...]  # Statement and body numbers in turn, from the top.
+
+
+def allocation(kernel: KernelIR) -> KernelIR:
+    first: dict[Buffer, Path] = {}
+    _find_first_uses(kernel.body, (), first)
+    for statement in walk(kernel):
+        if isinstance(statement, Allocate):
+            first.pop(statement.buffer, None)
+    declarations: dict[Path, list[Statement]] = {}
+    shared_bytes = kernel.shared_bytes
+    for buffer, path in sorted(first.items(), key=lambda item: item[0].serial):
+        if buffer.space == "register":
+            declarations.setdefault(path, []).append(Allocate(buffer))
+        else:
+            declarations.setdefault((0,), []).append(Allocate(buffer, shared_bytes))
+            shared_bytes += -(-constant(buffer.size) * buffer.dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+    if shared_bytes > kernel.gpu.shared_bytes:
+        raise ScheduleError(
+            f"{kernel.name} needs {shared_bytes} bytes of shared memory, and a block on {kernel.gpu.arch} "
+            f"has {kernel.gpu.shared_bytes}; stage smaller tiles"
+        )
+    return evolve(kernel, body=_declare(kernel.body, (), declarations), shared_bytes=shared_bytes)
+
+
+def _find_first_uses(body: Body, prefix: Path, first: dict[Buffer, Path]) -> None:
+    """For each buffer: in the innermost body that holds all its uses, the first statement that holds one."""
+    for position, statement in enumerate(body):
+        path = (*prefix, position)
+        for expr in expressions(statement):
+            for buffer in expr.uses:
+                if isinstance(buffer, Buffer) and buffer.space != "global":
+                    earlier = first.setdefault(buffer, path)
+                    common = next(
+                        (n for n, pair in enumerate(zip(earlier, path)) if pair[0] != pair[1]), len(earlier) - 1
+                    )
+                    first[buffer] = earlier[: common - common % 2 + 1]
+        for number, name in enumerate(body_fields(statement)):
+            _find_first_uses(getattr(statement, name), (*path, number), first)
+
+
+def _declare(body: Body, prefix: Path, declarations: dict[Path, list[Statement]]) -> Body:
+    result: list[Statement] = []
+    for position, statement in enumerate(body):
+        path = (*prefix, position)
+        paths = iter([(*path, number) for number in range(len(body_fields(statement)))])
+        result += declarations.get(path, ())
+        result.append(map_bodies(statement, lambda inner, paths=paths: _declare(inner, next(paths), declarations)))  # type: ignore[misc]
+    return tuple(result)

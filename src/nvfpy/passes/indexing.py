@@ -1,0 +1,44 @@
+"""Give each access one flat offset, and take division by a run-time size off the GPU.
+
+    load x[i // n, i % n by stride, 1]    ->    q = magic_div(i, n_multiplier, n_shift)
+                                                load x[q * stride + i - q * n]
+
+Arithmetic on parameters alone becomes a new parameter, which the host computes once per shape.
+"""
+
+from functools import cache
+from math import inf
+
+from nvfpy.dtypes import INDEX
+from nvfpy.ir import algebra
+from nvfpy.ir.expr import Call, Const, Expr, Param, Ref, call, rewriter
+from nvfpy.ir.kernel import KernelIR
+from nvfpy.ir.traverse import is_host_value, map_all_expressions, map_bodies
+
+
+def indexing(kernel: KernelIR) -> KernelIR:
+    @cache
+    def from_host(name: str, value: Expr) -> Param:
+        low = algebra.bounds(value)[0] if value.dtype is INDEX else -inf
+        return Param(
+            name, value.dtype, None if low == -inf else int(low), None, algebra.multiple_of(value), source=value
+        )
+
+    def lower(expr: Expr) -> Expr | None:
+        match expr:
+            case Ref(buffer):
+                return buffer[expr.offset]
+            case Call() if expr.dtype is INDEX and is_host_value(expr):
+                return from_host("count", expr)
+            case Call(op, (number, divisor)) if op.name in ("index_div", "index_mod") and kernel.index_bits == 32:
+                if isinstance(divisor, Const) or not is_host_value(divisor):
+                    return None
+                name = getattr(divisor, "name", "divisor")
+                magic = [
+                    from_host(f"{name}_{part}", call(f"magic_{part}", divisor)) for part in ("multiplier", "shift")
+                ]
+                quotient = call("magic_div", number, *magic)
+                return quotient if op.name == "index_div" else number - quotient * divisor
+        return None
+
+    return map_bodies(kernel, lambda body: map_all_expressions(body, rewriter(lower)))

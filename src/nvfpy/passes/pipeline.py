@@ -1,0 +1,58 @@
+"""The default pipeline. People choose the order; the manager checks it against the reasons given here."""
+
+from functools import cache
+
+from nvfpy.passes.allocation import allocation
+from nvfpy.passes.cleanup import cleanup
+from nvfpy.passes.hoist_scalars import hoist_scalars
+from nvfpy.passes.indexing import indexing
+from nvfpy.passes.loop_nests import loop_nests
+from nvfpy.passes.magic_zero import magic_zero
+from nvfpy.passes.manager import Pass, Pipeline
+from nvfpy.passes.predicates import predicates
+from nvfpy.passes.raw_sync import raw_sync
+from nvfpy.passes.reductions import reductions
+from nvfpy.passes.thread_predicates import thread_predicates
+from nvfpy.passes.unroll import unroll
+from nvfpy.passes.validate import validate
+from nvfpy.passes.vectorize import vectorize
+from nvfpy.passes.war_sync import war_sync
+
+
+@cache
+def default() -> Pipeline:
+    """The passes that every kernel goes through unless `jit` is given others."""
+    return Pipeline(
+        (
+            Pass("validate", validate, optional=True),
+            Pass("loop_nests", loop_nests, after={"validate": "it assumes a legal schedule"}, promises="nested"),
+            Pass(
+                "reductions", reductions, after={"loop_nests": "states must be in registers"}, promises="communicated"
+            ),
+            Pass("allocation", allocation, after={"reductions": "they bring buffers"}, promises="allocated"),
+            Pass("raw_sync", raw_sync, after={"reductions": "they use shared memory"}, promises="raw_synced"),
+            Pass("war_sync", war_sync, after={"raw_sync": "its barriers often suffice"}, promises="war_synced"),
+            Pass(
+                "thread_predicates", thread_predicates, after={"loop_nests": "it guards stores"}, promises="one_writer"
+            ),
+            Pass("unroll", unroll, after={"war_sync": "no barrier may land in a divergent branch"}, optional=True),
+            Pass("indexing", indexing, after={"unroll": "its fast paths bring new indices"}, optional=True),
+            Pass("predicates", predicates, after={"thread_predicates": "it lifts those guards too"}, optional=True),
+            Pass(
+                "vectorize",
+                vectorize,
+                after={"predicates": "a vector takes one mask", "unroll": "whole vectors are on its fast path"},
+                optional=True,
+            ),
+            Pass(
+                "magic_zero", magic_zero, after={"vectorize": "it hides what alignment is proved from"}, optional=True
+            ),
+            Pass(
+                "hoist_scalars",
+                hoist_scalars,
+                after={"indexing": "it shares offsets", "vectorize": "names hide the form of an index"},
+                optional=True,
+            ),
+            Pass("cleanup", cleanup, after={"hoist_scalars": "it tidies what the others leave"}, optional=True),
+        )
+    )

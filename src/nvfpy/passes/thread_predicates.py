@@ -1,0 +1,22 @@
+"""Let only one of the threads that hold the same result store it.
+
+    store out[row] = total copies=(lane)    ->    store out[row] = total if lane == 0
+
+Exchanges leave their result with every thread, so only stores and atomics need this.
+"""
+
+from attrs import evolve
+
+from nvfpy.ir import algebra
+from nvfpy.ir.kernel import AtomicAdd, KernelIR, Statement, Store
+from nvfpy.ir.traverse import rewrite
+
+
+def thread_predicates(kernel: KernelIR) -> KernelIR:
+    def keep_one_writer(statement: Statement) -> Statement | None:
+        if not isinstance(statement, Store | AtomicAdd) or not statement.copies:
+            return None
+        firsts = [algebra.equal(index, 0) for index in statement.copies]
+        return evolve(statement, copies=(), mask=algebra.conditions([*statement.mask, *firsts]))
+
+    return rewrite(kernel, keep_one_writer)

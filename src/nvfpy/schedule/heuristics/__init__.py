@@ -1,0 +1,16 @@
+"""One module for each kernel family. Each uses only the public verbs, and returns False if a stage is not its kind."""
+
+from collections.abc import Callable
+
+from nvfpy.schedule.heuristics.columns import columns
+from nvfpy.schedule.heuristics.plain import plain
+from nvfpy.schedule.heuristics.pointwise import pointwise
+from nvfpy.schedule.heuristics.rows import rows
+from nvfpy.schedule.schedule import Schedule
+
+FAMILIES: tuple[Callable[[Schedule], bool], ...] = (pointwise, rows, columns, plain)
+
+
+def choose(schedule: Schedule) -> str:
+    """Apply the first heuristic that takes the stage, and return its name."""
+    return next(family.__name__ for family in FAMILIES if family(schedule))

@@ -1,0 +1,5 @@
+from nvfpy.schedule.schedule import Schedule
+
+
+def columns(s: Schedule) -> bool:
+    return False

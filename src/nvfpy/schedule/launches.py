@@ -1,0 +1,68 @@
+"""Packs independent stages into launches, so that many small pieces of work cost few of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from nvfpy.ir.expr import ZERO, Var
+from nvfpy.ir.kernel import KernelIR, Pieces
+from nvfpy.schedule.emit import emit
+from nvfpy.schedule.finish import ScheduledStage
+from nvfpy.schedule.recipe import Recipe
+
+_PARAMETER_BYTES = 16384  # By the generous estimate below. Launches get slower as their parameters grow.
+_SMALL_BYTES = 8 << 20  # Below this, a stage takes about as long as a launch.
+_MAX_RECIPES = 6  # Each adds its own code to compile.
+_MAX_BLOCKS = 1 << 30
+
+Launch = list[list[ScheduledStage]]  # Stages, in runs that share a recipe.
+
+
+def pack(stages: Sequence[ScheduledStage]) -> list[Launch]:
+    """Stages with the same recipe share their code. Small ones with the same block size share a launch too."""
+    launches: list[Launch] = [[[stage]] for stage in stages if stage.stands_alone]
+    runs: dict[Recipe, list[ScheduledStage]] = {}
+    for stage in stages:
+        if not stage.stands_alone:
+            runs.setdefault(stage.recipe, []).append(stage)
+    unfilled: dict[tuple[int, int], Launch] = {}
+    for recipe, alike in runs.items():
+        for run in _runs_that_fit(alike):
+            shape = (run[0].threads, recipe.index_bits)
+            if sum(stage.bytes_moved for stage in run) > _SMALL_BYTES:
+                launches.append([run])
+            elif shape in unfilled and len(unfilled[shape]) < _MAX_RECIPES and _fits([*unfilled[shape], run]):
+                unfilled[shape].append(run)
+            else:
+                unfilled[shape] = [run]
+                launches.append(unfilled[shape])
+    return launches
+
+
+def _parameter_bytes(stage: ScheduledStage) -> int:
+    """An upper estimate: each number may also bring the two that divide by it."""
+    derived = 3 * len(stage.recipe.transforms) + 1
+    return 8 * len(stage.tensors) + stage.recipe.index_bits // 4 * (len(stage.numbers) + derived)
+
+
+def _fits(launch: Launch) -> bool:
+    return sum(_parameter_bytes(run[0]) * len(run) for run in launch) <= _PARAMETER_BYTES
+
+
+def _runs_that_fit(alike: list[ScheduledStage]) -> list[list[ScheduledStage]]:
+    most = min(_PARAMETER_BYTES // _parameter_bytes(alike[0]), _MAX_BLOCKS // max(stage.blocks for stage in alike))
+    runs = -(-len(alike) // max(most, 1))
+    size = -(-len(alike) // runs)  # Equal runs can share one kernel.
+    return [alike[start : start + size] for start in range(0, len(alike), size)]
+
+
+def emit_launch(runs: Sequence[tuple[Recipe, int]], name: str) -> KernelIR:
+    """The first kernel IR for `count` stages of each recipe."""
+    if len(runs) == 1 and runs[0][1] == 1:
+        return emit(runs[0][0], name)
+    first = emit(runs[0][0], name)
+    kernels = [first, *(emit(recipe, name, first.thread) for recipe, _ in runs[1:])]
+    body = tuple(Pieces(count, kernel.block, kernel.blocks, kernel.body) for kernel, (_, count) in zip(kernels, runs))
+    return evolve(first, body=body, block=Var("block", low=0), blocks=ZERO)

@@ -1,0 +1,86 @@
+"""A finished schedule as plain data. It is all that lowering sees, and so the key of a compiled kernel."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from attrs import frozen
+
+from nvfpy.gpu import Gpu
+from nvfpy.ir.kernel import GridMethod
+from nvfpy.segment.stage import Affine, Size, Structure
+
+Role = Literal["serial", "unroll", "vector", "thread", "cluster", "block"]
+TILE: tuple[Role, ...] = ("unroll", "vector")
+PARALLEL: tuple[Role, ...] = ("thread", "cluster", "block")
+
+
+@frozen
+class Split:
+    """`axis` = `outer` * (extent of `inner`) + `inner`. `size` is the extent of `inner`, or else of `outer`."""
+
+    axis: int
+    outer: int
+    inner: int
+    size: Size
+    sizes_inner: bool
+    exact: bool
+
+
+@frozen
+class Merge:
+    """`axis` = `slow` * (extent of `fast`) + `fast`. The indices with terms in `seamless` step evenly through it."""
+
+    axis: int
+    slow: int
+    fast: int
+    seamless: tuple[tuple, ...]
+
+
+@frozen
+class Align:
+    """`shifted` = `axis` + the distance of the row's start in `at` from a multiple of `width`."""
+
+    axis: int
+    shifted: int
+    at: Affine
+    width: int
+
+
+Transform = Split | Merge | Align
+
+
+class Leaf(NamedTuple):
+    axis: int
+    role: Role
+
+
+class SharedTile(NamedTuple):
+    """A block's part of an access goes through shared memory.
+
+    `axes` span the tile, slowest in global memory first. Threads copy `width` elements at a time. If `swizzle` is
+    set, the tile's rows are permuted to spare its other users, which step by that much from lane to lane along the
+    axis `across`, from bank conflicts.
+    """
+
+    value: int
+    axes: tuple[int, ...]
+    width: int
+    across: int | None
+    swizzle: int
+
+
+@frozen(cache_hash=True)
+class Recipe:
+    structure: Structure
+    gpu: Gpu
+    transforms: tuple[Transform, ...]
+    constants: tuple[tuple[int, int], ...]  # (axis, extent) for the extents that the kernel is compiled for.
+    leaves: tuple[Leaf, ...]
+    index_bits: int
+    kept: tuple[int, ...] = ()  # Values that stay in registers from one pass over a row to the next.
+    tiles: tuple[SharedTile, ...] = ()
+    factored: tuple[int, ...] = ()  # Axes with an accumulator for each step.
+    grid_method: GridMethod = "last_block"
+    resident_blocks: int = 0
+    requests: frozenset[str] = frozenset()

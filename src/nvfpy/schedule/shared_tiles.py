@@ -1,0 +1,91 @@
+"""Moves a block's tile of one access between global and shared memory, with a thread mapping of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+
+from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.ir import algebra
+from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, as_expr, call, counter
+from nvfpy.ir.kernel import Load, Store
+from nvfpy.schedule.coordinates import Coordinates
+from nvfpy.schedule.recipe import SharedTile
+from nvfpy.schedule.statements import LOADS, STORES, Region, Step
+from nvfpy.segment.stage import Atom, Read, Write
+
+_BANK_BYTES = 4
+_BANKS = 32
+
+
+class TileCopy:
+    """In shared memory the tile is laid out as in global memory, so that the copy is contiguous on both sides."""
+
+    def __init__(
+        self,
+        at: Coordinates,
+        atom: Callable[[Atom], Expr],
+        tile: SharedTile,
+        access: Read | Write,
+        tensor: Buffer,
+        thread: Var,
+        threads: int,
+    ) -> None:
+        self._tile, self._origin = tile, access.origin
+        self._extents = [extent.value for axis in tile.axes if isinstance(extent := at.space.extents[axis], Const)]
+        self._plan_layout(tensor)
+        self.own_element = self._element([at.axis(axis) for axis in tile.axes])
+
+        vectors = prod(self._extents) // tile.width
+        rounds = -(-vectors // threads)
+        turn, lane = counter("part", rounds), counter("w", tile.width)
+        self._steps = [Step(turn, as_expr(rounds))] * (rounds > 1) + [Step(lane, as_expr(tile.width), True)] * (
+            tile.width > 1
+        )
+        number = (turn * threads if rounds > 1 else ZERO) + thread
+        mask = [algebra.less(number, vectors)]
+        position: list[Expr] = []
+        for extent in reversed(self._extents):
+            group = 1 if position else tile.width
+            value = number % (extent // group) if len(position) + 1 < len(self._extents) else number
+            position.append(value * group + (lane if group > 1 else 0))
+            number = number // (extent // group)
+        position.reverse()
+        copier = Coordinates(at.space, atom, dict(zip(tile.axes, position)))
+        self._mask = algebra.conditions([*mask, *copier.bounds(access.axes), *copier.windows(access.at)])
+        self._in_global, self._in_shared = Ref(tensor, *copier.terms(access.at)), self._element(position)
+
+    def _plan_layout(self, tensor: Buffer) -> None:
+        """Permute each row's vectors where rows are a power of two long; else pad rows to an odd number of units."""
+        tile, itemsize = self._tile, tensor.dtype.itemsize
+        row = self._extents[-1] if self._extents else 1
+        self._unit = max(tile.width, _BANK_BYTES // itemsize, 1)
+        units = row // self._unit
+        self._period = 1
+        if tile.across is not None and row % self._unit == 0 and units & (units - 1) == 0:
+            self._period = min(units, max(_BANKS * _BANK_BYTES // (self._unit * itemsize), 1))
+        elif tile.across is not None and row * itemsize > VECTOR_BYTES:
+            row = (-(-row // self._unit) | 1) * self._unit
+        shape = [*self._extents[:-1], row]
+        self._strides = tuple(as_expr(prod(shape[axis + 1 :])) for axis in range(len(self._extents)))
+        self._buffer = Buffer(f"{tensor.name}_tile", tensor.dtype, "shared", as_expr(prod(shape)))
+
+    def _element(self, position: list[Expr]) -> Ref:
+        if self._period > 1 and self._tile.across is not None:
+            twist = position[self._tile.axes.index(self._tile.across)] // self._tile.swizzle % self._period
+            unit = call("bitwise_xor", position[-1] // self._unit, twist)
+            position = [*position[:-1], unit * self._unit + position[-1] % self._unit]
+        return Ref(self._buffer, tuple(position), self._strides)
+
+    def _copy(self, source: Ref, target: Ref, region: Region, wave: int, copies: tuple[Expr, ...] = ()) -> None:
+        moving = Var(f"{self._origin.name}_copy", source.dtype)
+        region.add(Load(moving, source, self._mask, origin=self._origin), self._steps, wave, LOADS)
+        region.add(Store(target, moving, self._mask, copies=copies, origin=self._origin), self._steps, wave + 1, STORES)
+
+    def fill(self, region: Region, wave: int) -> None:
+        """Global to shared. The tile can be read from wave + 2 on."""
+        self._copy(self._in_global, self._in_shared, region, wave)
+
+    def drain(self, region: Region, wave: int, copies: tuple[Expr, ...]) -> None:
+        """Shared to global, after the waves before `wave` have written the tile."""
+        self._copy(self._in_shared, self._in_global, region, wave, copies)
