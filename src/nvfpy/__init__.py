@@ -1,0 +1,21 @@
+"""nvfpy turns NumPy-style Python into fused CUDA kernels."""
+
+from nvfpy import passes as passes
+from nvfpy.counters import stats as stats
+from nvfpy.errors import Error as Error
+from nvfpy.errors import SimulationError as SimulationError
+from nvfpy.frontend import *  # noqa: F403
+from nvfpy.frontend import functions as _functions
+from nvfpy.frontend.extensions import *  # noqa: F403
+from nvfpy.frontend.functions import *  # noqa: F403
+from nvfpy.inspection import *  # noqa: F403
+
+
+def __getattr__(name: str) -> object:
+    """Names that cost an import, such as `bfloat16`, are made on first use."""
+    if not name.startswith("_") or name.startswith("__array"):
+        try:
+            return getattr(_functions, name)
+        except AttributeError:
+            pass
+    raise AttributeError(f"module 'nvfpy' has no attribute {name!r}")

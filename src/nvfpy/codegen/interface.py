@@ -1,0 +1,172 @@
+"""How a kernel is called: its parameters and launch sizes as plain data, and their values for one set of numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from attrs import frozen
+
+from nvfpy.dtypes import BY_NAME, INDEX, DType
+from nvfpy.errors import PassError
+from nvfpy.ir import numerics
+from nvfpy.ir.dependence import effects_of
+from nvfpy.ir.expr import Buffer, Call, Const, Expr, Linear, Param, Var
+from nvfpy.ir.kernel import Body, KernelIR, Pieces
+
+# ("number", slot), ("constant", value), ("sum", offset, (formula, weight)...) or (op name, formula...).
+Formula = Sequence[Any]
+
+POINTER_BYTES = 8
+
+_HOST_OPS: dict[str, Callable[..., int]] = {
+    "multiply": lambda a, b: a * b,
+    "index_div": lambda a, b: a // b,
+    "index_mod": lambda a, b: a % b,
+    "maximum": max,
+    "minimum": min,
+    "magic_multiplier": numerics.magic_multiplier,
+    "magic_shift": numerics.magic_shift,
+}
+
+
+def formula_of(expr: Expr) -> Formula:
+    match expr:
+        case Param():
+            return ("number", expr.source) if isinstance(expr.source, int) else formula_of(expr.source)
+        case Const(value):
+            return ("constant", value)
+        case Linear(terms, offset):
+            return ("sum", offset, *((formula_of(term), weight) for term, weight in terms))
+        case Call(op, operands) if op.name in _HOST_OPS:
+            return (op.name, *map(formula_of, operands))
+    raise PassError(f"the host cannot evaluate {expr} before the launch")
+
+
+def evaluate(formula: Formula, numbers: Sequence[Any]) -> Any:
+    kind = formula[0]
+    if kind == "number":
+        return numbers[formula[1]]
+    if kind == "constant":
+        return formula[1]
+    if kind == "sum":
+        return formula[1] + sum([evaluate(term, numbers) * weight for term, weight in formula[2:]])
+    return _HOST_OPS[kind](*[evaluate(operand, numbers) for operand in formula[1:]])
+
+
+class Field(NamedTuple):
+    """One parameter. `formula` gives a "value" itself, a "tensor"'s slot, or the elements of scratch memory."""
+
+    name: str
+    kind: Literal["value", "tensor", "work", "semaphore"]
+    dtype: str
+    formula: Formula
+    offset: int  # In bytes, within its piece.
+
+
+class Run(NamedTuple):
+    """`pieces` of `stride` bytes from byte `start`. In a table, the end of each one's blocks follows them."""
+
+    pieces: int
+    fields: Sequence[Field]
+    blocks: Formula
+    start: int
+    stride: int
+
+
+@frozen
+class Interface:
+    name: str
+    threads: int
+    cluster: int
+    shared_bytes: int
+    runs: Sequence[Run]
+    in_tables: bool  # Whether each run is one parameter, rather than each field.
+    size: int  # Of all parameters, in bytes.
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each of the kernel's parameters starts."""
+        return [run.start for run in self.runs] if self.in_tables else [field.offset for field in self.runs[0].fields]
+
+
+@frozen
+class Arguments:
+    """The parameters of one launch, with holes for what each call supplies."""
+
+    packed: bytes
+    blocks: int
+    tensors: list[tuple[int, Any]]  # (offset, tensor)
+    scalars: list[tuple[int, int, DType]]  # (offset, position among the call's scalars, dtype)
+    scratch: list[tuple[int, str, int]]  # (offset, "work" or "semaphore", bytes)
+
+
+def bind(interface: Interface, runs: Sequence[Sequence[Any]]) -> Arguments:
+    """`runs` holds, for each of the interface's, that many stages with `numbers` and `tensors`."""
+    packed, blocks = bytearray(interface.size), 0
+    tensors, scalars = [], []
+    scratch: list[tuple[int, str, int]] = []
+    for run, stages in zip(interface.runs, runs, strict=True):
+        for position, stage in enumerate(stages):
+            for field in run.fields:
+                offset, dtype = run.start + position * run.stride + field.offset, BY_NAME[field.dtype]
+                value = evaluate(field.formula, stage.numbers)
+                if field.kind == "tensor":
+                    tensors.append((offset, stage.tensors[value]))
+                elif field.kind != "value":
+                    scratch.append((offset, field.kind, value * dtype.itemsize))
+                elif isinstance(value, tuple):
+                    scalars.append((offset, value[0], dtype))
+                elif dtype.kind in "iu":
+                    packed[offset : offset + dtype.itemsize] = value.to_bytes(
+                        dtype.itemsize, "little", signed=dtype.kind == "i"
+                    )
+                else:
+                    packed[offset : offset + dtype.itemsize] = np.asarray(value, dtype.numpy).tobytes()
+            blocks += evaluate(run.blocks, stage.numbers)
+            if interface.in_tables:
+                end = run.start + run.pieces * run.stride + 4 * position
+                packed[end : end + 4] = blocks.to_bytes(4, "little")
+    return Arguments(bytes(packed), blocks, tensors, scalars, scratch)
+
+
+def pieces_of(kernel: KernelIR) -> list[Pieces]:
+    """The kernel's `Pieces`; for an ordinary kernel, one that stands for all of it."""
+    found = [statement for statement in kernel.body if isinstance(statement, Pieces)]
+    return found or [Pieces(1, kernel.block, kernel.blocks, kernel.body)]
+
+
+def stored_as(dtype: DType, kernel: KernelIR) -> DType:
+    return BY_NAME[f"int{kernel.index_bits}"] if dtype is INDEX else dtype
+
+
+def parameters(body: Body, kernel: KernelIR) -> tuple[list[Param | Buffer], set[Var | Buffer]]:
+    """What a body takes from the host, widest first so that nothing needs padding; and what it writes."""
+    reads, writes = effects_of(body)
+    used = [each for each in reads | writes if isinstance(each, Param) or getattr(each, "space", "") == "global"]
+    used.sort(key=lambda each: (-_size(each, kernel), isinstance(each, Param), each.serial))
+    return used, writes  # type: ignore[return-value]
+
+
+def _size(parameter: Var | Buffer, kernel: KernelIR) -> int:
+    return POINTER_BYTES if isinstance(parameter, Buffer) else stored_as(parameter.dtype, kernel).itemsize
+
+
+def interface_of(kernel: KernelIR, name: str, name_of: Callable[[Var | Buffer], str]) -> Interface:
+    in_tables = any(isinstance(statement, Pieces) for statement in kernel.body)
+    runs, start = [], 0
+    for piece in pieces_of(kernel):
+        fields, offset = [], 0
+        for each in parameters(piece.body, kernel)[0]:
+            dtype = stored_as(each.dtype, kernel).name
+            if isinstance(each, Param):
+                fields.append(Field(name_of(each), "value", dtype, formula_of(each), offset))
+            else:
+                formula = ("constant", each.slot) if each.role == "tensor" else formula_of(each.size)
+                fields.append(Field(name_of(each), each.role, dtype, formula, offset))
+            offset += _size(each, kernel)
+        stride = -(-offset // POINTER_BYTES) * POINTER_BYTES if in_tables else offset
+        runs.append(Run(piece.count, tuple(fields), formula_of(piece.blocks), start, stride))
+        start += piece.count * stride + in_tables * 4 * (piece.count + piece.count % 2)
+    return Interface(name, kernel.threads, kernel.cluster, kernel.shared_bytes, tuple(runs), in_tables, start)

@@ -1,0 +1,85 @@
+// One thread's accesses to memory. Whatever involves other threads is in the kernel IR, not here.
+
+//# Words
+template <int Bytes> struct alignas(Bytes) Words { unsigned word[Bytes / 4]; };
+template <> struct alignas(2) Words<2> { unsigned short word[1]; };
+
+//# load_vector
+template <int Bytes> __device__ inline void load_vector(void* to, const void* from, bool wanted = true) {
+  Words<Bytes> words = {};
+  if (wanted) words = *(const Words<Bytes>*)from;
+  *(Words<Bytes>*)to = words;
+}
+
+//# store_vector
+template <int Bytes> __device__ inline void store_vector(void* to, const void* from) { *(Words<Bytes>*)to = *(const Words<Bytes>*)from; }
+
+//# load_realigned
+// Reads only aligned vectors that hold a wanted byte, so it never touches another page.
+template <int Bytes, class T> __device__ inline void load_realigned(T* to, const T* base, index_t offset, bool wanted = true) {
+  const int count = Bytes / 4, elements = Bytes / sizeof(T), skip = (offset & (elements - 1)) * sizeof(T);
+  const T* aligned = base + (offset & -elements);
+  alignas(Bytes) unsigned word[2 * count];
+  load_vector<Bytes>(word, aligned, wanted);
+  load_vector<Bytes>(word + count, aligned + elements, wanted && skip);
+#pragma unroll
+  for (int step = count / 2; step; step /= 2)
+#pragma unroll
+    for (int i = 0; i < count + step; i++) word[i] = skip & step * 4 ? word[i + step] : word[i];
+  Words<Bytes> words;
+#pragma unroll
+  for (int i = 0; i < count; i++) words.word[i] = sizeof(T) < 4 ? __funnelshift_r(word[i], word[i + 1], skip * 8) : word[i];
+  *(Words<Bytes>*)to = words;
+}
+
+//# disguise
+template <int Count> __device__ inline void disguise(void* registers, unsigned zero) {
+#pragma unroll
+  for (int i = 0; i < Count; i++) ((unsigned*)registers)[i] ^= zero;
+}
+
+//# in_block
+// The same place in the shared memory of another block of the cluster.
+template <class T> __device__ inline T* in_block(T* local, unsigned rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(local) : "r"(rank));
+  return local;
+}
+
+//# load_acquire
+__device__ inline int load_acquire(const int* from) {
+  int value;
+  asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+  return value;
+}
+
+//# store_release
+__device__ inline void store_release(int* to, int value) { asm volatile("st.release.gpu.b32 [%0], %1;" ::"l"(to), "r"(value) : "memory"); }
+
+//# add_acq_rel
+__device__ inline int add_acq_rel(int* to, int value) {
+  asm volatile("atom.acq_rel.gpu.add.s32 %0, [%1], %0;" : "+r"(value) : "l"(to) : "memory");
+  return value;
+}
+
+//# add_relaxed
+template <class T> __device__ inline T add_relaxed(T* to, T value) { return atomicAdd(to, value); }
+template <> __device__ inline long long add_relaxed(long long* to, long long value) {
+  return atomicAdd((unsigned long long*)to, (unsigned long long)value);
+}
+
+//# Table
+// The parameters of `Count` pieces of work, and the first block after each.
+template <class Piece, int Count> struct Table {
+  Piece piece[Count];
+  int end[Count + Count % 2];
+
+  __device__ int find(int block) const {
+    int low = 0, high = Count - 1;
+    while (low < high) {
+      int middle = (low + high) / 2;
+      if (block < end[middle]) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+};

@@ -1,0 +1,197 @@
+"""Prints lowered kernel IR as CUDA C++. It decides nothing: it spells what the passes left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nvfpy.codegen.helpers import helpers_for
+from nvfpy.codegen.interface import Interface, interface_of, parameters
+from nvfpy.codegen.spelling import Speller, is_scalar
+from nvfpy.errors import PassError
+from nvfpy.ir.expr import Buffer, Expr, Ref, Var
+from nvfpy.ir.kernel import (
+    Allocate,
+    Assign,
+    AtomicAdd,
+    Barrier,
+    Body,
+    Check,
+    Disguise,
+    For,
+    If,
+    KernelIR,
+    Load,
+    Mask,
+    Pieces,
+    Shuffle,
+    Statement,
+    Store,
+    Wait,
+)
+
+_BARRIERS = {
+    ("warp", None): "__syncwarp();",
+    ("block", None): "__syncthreads();",
+    ("cluster", None): 'asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");',
+    ("cluster", "arrive"): 'asm volatile("barrier.cluster.arrive.relaxed.aligned;");',
+    ("cluster", "wait"): 'asm volatile("barrier.cluster.wait.aligned;" ::: "memory");',
+}
+_SHUFFLES = {"index": "__shfl_sync", "xor": "__shfl_xor_sync", "up": "__shfl_up_sync"}
+
+
+def print_cuda(kernel: KernelIR) -> tuple[str, Interface]:
+    """A complete translation unit, and how to call the kernel in it."""
+    printer = _Printer(kernel)
+    name = kernel.name
+    code = "\n".join(printer.kernel_lines(name))
+    code = "\n\n".join([*printer.definitions, code])
+    index = "int" if kernel.index_bits == 32 else "long long"
+    types = f"typedef {index} index_t;\ntypedef unsigned {index} uindex_t;"
+    return "\n\n".join([types, *helpers_for(code), code]) + "\n", interface_of(kernel, name, printer.name)
+
+
+def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+class _Printer(Speller):
+    def __init__(self, kernel: KernelIR) -> None:
+        super().__init__()
+        self.kernel = kernel
+
+    def declarations(self, body: Body) -> list[tuple[str, str]]:
+        """The type and name of each parameter."""
+        used, written = parameters(body, self.kernel)
+        found = []
+        for each in used:
+            kind = each.dtype.cuda
+            if isinstance(each, Buffer):
+                kind = "const " * (each not in written) + kind + "*" + " __restrict__" * (each.role == "tensor")
+            found.append((kind, self.name(each)))
+        return found
+
+    def kernel_lines(self, name: str) -> Iterator[str]:
+        kernel = self.kernel
+        pieces = [statement for statement in kernel.body if isinstance(statement, Pieces)]
+        if pieces:
+            signature = []
+            for number, piece in enumerate(pieces):
+                members = " ".join(f"{kind} {name};" for kind, name in self.declarations(piece.body))
+                yield f"struct Piece{number} {{ {members} }};\n"
+                signature.append(f"const __grid_constant__ Table<Piece{number}, {piece.count}> Table{number}")
+        else:
+            signature = [f"{kind} {name}" for kind, name in self.declarations(kernel.body)]
+        bounds = f"{kernel.threads}, {kernel.resident_blocks}" if kernel.resident_blocks else str(kernel.threads)
+        cluster = f" __cluster_dims__({kernel.cluster}, 1, 1)" if kernel.cluster > 1 else ""
+        yield f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {name}('
+        yield ",\n".join(f"    {parameter}" for parameter in signature) + ") {"
+        if kernel.shared_bytes:
+            yield "  extern __shared__ __align__(16) unsigned char shared_memory[];"
+        yield f"  const index_t {self.name(kernel.thread)} = threadIdx.x, {self.name(kernel.block)} = blockIdx.x;"
+        yield from _indented(self.pieces(pieces) if pieces else self.body(kernel.body))
+        yield "}"
+
+    def pieces(self, pieces: list[Pieces]) -> Iterator[str]:
+        block, start = self.name(self.kernel.block), "0"
+        for number, piece in enumerate(pieces):
+            table = f"Table{number}"
+            end = f"{table}.end[{piece.count - 1}]"
+            yield f"{'} else ' * bool(number)}if ({block} < {end}) {{"
+            yield f"  const int piece = {table}.find({block});"
+            yield f"  const index_t {self.name(piece.block)} = {block} - (piece ? {table}.end[piece - 1] : {start});"
+            yield from (
+                f"  {kind} {name} = {table}.piece[piece].{name};" for kind, name in self.declarations(piece.body)
+            )
+            yield from _indented(self.body(piece.body))
+            start = end
+        yield "}"
+
+    def body(self, body: Body) -> Iterator[str]:
+        for statement in body:
+            yield from self.statement(statement)
+
+    def statement(self, statement: Statement) -> Iterator[str]:
+        match statement:
+            case For(index, extent, body, kind):
+                yield "#pragma unroll 1" if kind == "serial" else "#pragma unroll"
+                name = self.name(index)
+                yield f"for (index_t {name} = 0; {name} < {self.operand(extent)}; {name}++) {{"
+                yield from _indented(self.body(body))
+                yield "}"
+            case If(condition, body, orelse):
+                yield f"if ({self.text(condition)}) {{"
+                yield from _indented(self.body(body))
+                if orelse:
+                    yield "} else {"
+                    yield from _indented(self.body(orelse))
+                yield "}"
+            case Check():
+                pass
+            case _:
+                yield self.line(statement)
+
+    def line(self, statement: Statement) -> str:
+        match statement:
+            case Assign(target, value, mask):
+                return self.guarded(mask, f"{self.target(target)} = {self.text(value)};")
+            case Load():
+                return self.load(statement)
+            case Store():
+                return self.guarded(statement.mask, self.store(statement))
+            case AtomicAdd(result, target, value, mask):
+                function = "add_relaxed" if statement.order == "relaxed" else "add_acq_rel"
+                added = f"{function}(&{self.text(target)}, {self.text(value)})"
+                return self.guarded(mask, f"{added};") if result is None else self.or_zero(result, added, mask)
+            case Wait(source, value, mask):
+                return self.guarded(mask, f"while (load_acquire(&{self.text(source)}) != {self.operand(value)}) {{}}")
+            case Shuffle(target, value, mode, lane):
+                return f"{self.target(target)} = {_SHUFFLES[mode]}(~0u, {self.text(value)}, {self.text(lane)});"
+            case Barrier(scope, half) if (scope, half) in _BARRIERS:
+                return _BARRIERS[scope, half]
+            case Disguise(Ref(buffer), zero):
+                return f"disguise<sizeof({self.name(buffer)}) / 4>({self.name(buffer)}, {self.text(zero)});"
+            case Allocate(buffer, address):
+                kind, name = buffer.dtype.cuda, self.name(buffer)
+                if buffer.space == "shared":
+                    return f"{kind}* const {name} = ({kind}*)(shared_memory + {address});"
+                return (
+                    f"{kind} {name};" if is_scalar(buffer) else f"alignas(16) {kind} {name}[{self.text(buffer.size)}];"
+                )
+        raise PassError(f"`{statement}` has no CUDA form; the pipeline lacks the pass that lowers it")
+
+    def load(self, load: Load) -> str:
+        source, size = load.source, load.width * load.source.dtype.itemsize
+        if load.width > 1:
+            wanted = f", {self.mask(load.mask)}" if load.mask else ""
+            if load.realign:
+                where = f"{self.name(source.buffer)}, {self.text(source.offset)}"
+                return f"load_realigned<{size}>(&{self.text(load.target)}, {where}{wanted});"
+            return f"load_vector<{size}>(&{self.text(load.target)}, &{self.text(source)}{wanted});"
+        value = self.volatile(source) if load.order == "relaxed" else self.text(source)
+        return self.or_zero(load.target, f"load_acquire(&{value})" if load.order == "acquire" else value, load.mask)
+
+    def store(self, store: Store) -> str:
+        target, value = self.text(store.target), self.text(store.value)
+        if store.rank is not None:
+            target = f"*in_block(&{target}, {self.text(store.rank)})"
+        if store.width > 1:
+            return f"store_vector<{store.width * store.target.dtype.itemsize}>(&{target}, &{value});"
+        if store.order == "release":
+            return f"store_release(&{target}, {value});"
+        return f"{self.volatile(store.target) if store.order == 'relaxed' else target} = {value};"
+
+    def volatile(self, ref: Ref) -> str:
+        return f"*(volatile {ref.dtype.cuda}*)&{self.text(ref)}"
+
+    def target(self, target: Expr) -> str:
+        return f"const {target.dtype.cuda} {self.name(target)}" if isinstance(target, Var) else self.text(target)
+
+    def mask(self, mask: Mask) -> str:
+        return self.text(mask[0]) if len(mask) == 1 else " && ".join(map(self.operand, mask))
+
+    def guarded(self, mask: Mask, line: str) -> str:
+        return f"if ({self.mask(mask)}) {line}" if mask else line
+
+    def or_zero(self, target: Expr, value: str, mask: Mask) -> str:
+        value = f"{self.mask(mask)} ? {value} : {target.dtype.cuda}{{}}" if mask else value
+        return f"{self.target(target)} = {value};"

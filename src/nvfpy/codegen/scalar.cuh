@@ -1,0 +1,132 @@
+// Scalar functions with NumPy's meaning, where C++ has none or another.
+
+//# maximum
+template <class T> __device__ inline T maximum(T a, T b) { return a != a || a > b ? a : b; }
+#if __CUDA_ARCH__ >= 800
+template <> __device__ inline float maximum(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+
+//# minimum
+template <class T> __device__ inline T minimum(T a, T b) { return a != a || a < b ? a : b; }
+#if __CUDA_ARCH__ >= 800
+template <> __device__ inline float minimum(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+
+//# wrapping_abs
+template <class T> __device__ inline T wrapping_abs(T x) { return x < 0 ? (T)(0 - (unsigned long long)x) : x; }
+
+//# sign_of
+template <class T> __device__ inline T sign_of(T x) { return x != x ? x : (T)((x > (T)0) - (x < (T)0)); }
+
+//# truncated_remainder
+template <class T> __device__ inline T truncated_remainder(T a, T b) { return b == 0 || ((T)-1 < 0 && b == (T)-1) ? 0 : a % b; }
+
+//# floor_remainder
+template <class T> __device__ inline T floor_remainder(T a, T b) {
+  if constexpr ((T)0.5 != 0) {
+    T rest = fmod(a, b);
+    return rest == 0 ? copysign((T)0, b) : (b < 0) != (rest < 0) ? rest + b : rest;
+  } else {
+    T rest = truncated_remainder(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  }
+}
+
+//# floor_divide
+template <class T> __device__ inline T floor_divide(T a, T b) {
+  if constexpr ((T)0.5 != 0) {
+    if (b == 0) return a / b;
+    T rest = fmod(a, b), exact = (a - rest) / b;
+    if (rest != 0 && (b < 0) != (rest < 0)) exact -= 1;
+    if (exact == 0) return copysign((T)0, a / b);
+    T whole = floor(exact);
+    return exact - whole > (T)0.5 ? whole + 1 : whole;
+  } else {
+    if (b == 0) return 0;
+    if ((T)-1 < 0 && b == (T)-1) return (T)(0 - (unsigned long long)a);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+  }
+}
+
+//# integer_power
+template <class T> __device__ inline T integer_power(T base, T exponent) {
+  if (exponent < 0) return base == 1 || (base == (T)-1 && !(exponent & 1)) ? 1 : base == (T)-1 ? base : 0;
+  unsigned long long result = 1, square = base;
+  for (; exponent; exponent >>= 1, square *= square)
+    if (exponent & 1) result *= square;
+  return (T)result;
+}
+
+//# shift_left
+template <class T> __device__ inline T shift_left(T x, T by) {
+  return (unsigned long long)by < 8 * sizeof(T) ? (T)((unsigned long long)x << by) : 0;
+}
+
+//# shift_right
+template <class T> __device__ inline T shift_right(T x, T by) {
+  return (unsigned long long)by < 8 * sizeof(T) ? x >> by : x < 0 ? (T)-1 : 0;
+}
+
+//# exp_approx
+// Squaring the root is cheaper than the hardware's own handling of subnormal results.
+__device__ inline float exp_approx(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 0.72134752f));
+  return x * x;
+#else
+  return expf(x);
+#endif
+}
+
+//# divide_approx
+__device__ inline float divide_approx(float a, float b) {
+#ifdef __CUDA_ARCH__
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a / b;
+#endif
+}
+
+//# sqrt_approx
+__device__ inline float sqrt_approx(float x) {
+#ifdef __CUDA_ARCH__
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return sqrtf(x);
+#endif
+}
+
+//# count_reciprocal
+template <class T> __device__ inline T count_reciprocal(T count) { return 1 / count; }
+#ifdef __CUDA_ARCH__
+template <> __device__ inline float count_reciprocal(float count) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(count)); return count; }
+#endif
+
+//# philox
+// Philox 4x32-10. Neighbouring elements ask for words of one block, which the compiler then computes once.
+__device__ inline unsigned philox(unsigned long long seed, unsigned long long offset, unsigned long long block, int word) {
+  unsigned k0 = seed, k1 = seed >> 32, c0 = offset, c1 = offset >> 32, c2 = block, c3 = block >> 32;
+#pragma unroll
+  for (int round = 0; round < 10; round++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+    unsigned long long first = 0xD2511F53ull * c0, second = 0xCD9E8D57ull * c2;
+    c0 = (unsigned)(second >> 32) ^ c1 ^ k0, c1 = second;
+    c2 = (unsigned)(first >> 32) ^ c3 ^ k1, c3 = first;
+  }
+  return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
+}
+
+//# magic_div
+__device__ inline int magic_div(int number, unsigned multiplier, int shift) { return (__umulhi(number, multiplier) + number) >> shift; }
+
+//# index_in_range
+template <class T> __device__ inline bool index_in_range(T index, index_t extent) {
+  return index < 0 ? (long long)index >= -(long long)extent : (unsigned long long)index < (unsigned long long)extent;
+}
+
+//# clamp_index
+template <class T> __device__ inline index_t clamp_index(T index, index_t extent) {
+  if (!index_in_range(index, extent)) return index < 0 ? 0 : extent - 1;
+  return index < 0 ? (index_t)index + extent : (index_t)index;
+}

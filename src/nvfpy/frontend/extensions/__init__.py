@@ -1,0 +1,3 @@
+"""Random numbers, and users' own functions and reductions."""
+
+__all__: list[str] = []

@@ -1,0 +1,5 @@
+"""The NumPy-style functions."""
+
+from nvfpy.frontend.array import astype
+
+__all__ = ["astype"]

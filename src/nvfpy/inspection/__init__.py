@@ -1,0 +1,3 @@
+"""Looking inside a compile: dumps and bisection."""
+
+__all__: list[str] = []

@@ -1,0 +1,106 @@
+"""Runs one launch: sets up its parameters and scratch memory, and schedules its blocks."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nvfpy.codegen.interface import evaluate, formula_of, pieces_of
+from nvfpy.counters import COUNTERS
+from nvfpy.errors import SimulationError
+from nvfpy.ir.dependence import effects_of
+from nvfpy.ir.expr import Buffer, Param, Var
+from nvfpy.ir.kernel import KernelIR, Pieces, Wait
+from nvfpy.ir.text import show
+from nvfpy.ir.traverse import walk
+from nvfpy.sim.interpreter import Batch, Launch
+from nvfpy.sim.memory import Memory
+from nvfpy.sim.ordering import Ordering
+from nvfpy.sim.report import KernelCounters
+
+ALL_PROMISES = frozenset({"nested", "communicated", "allocated", "raw_synced", "war_synced", "one_writer"})
+
+_BATCH_THREADS = 16384
+_RESIDENT_BLOCKS = 3  # Few, so that a block that waits for one that may not have started shows as a deadlock.
+
+
+def simulate_launch(
+    kernel: KernelIR,
+    runs: Sequence[Sequence[Any]],
+    memory: Mapping[Any, Memory],
+    scalars: Sequence[Any] = (),
+    counters: KernelCounters | None = None,
+    finished: bool = True,
+) -> None:
+    """`runs` holds the stages (`numbers`, `tensors`) of each of the kernel's pieces, and `memory` their tensors.
+
+    A `finished` kernel must pass every check; any other, those that its passes have promised.
+    """
+    COUNTERS.launches += 1
+    promises = ALL_PROMISES if finished else kernel.promises
+    for piece, stages in zip(pieces_of(kernel), runs, strict=True):
+        for stage in stages:
+            with np.errstate(all="ignore"):
+                _run_piece(kernel, piece, stage, memory, scalars, counters, promises)
+
+
+def _run_piece(
+    kernel: KernelIR,
+    piece: Pieces,
+    stage: Any,
+    tensors: Mapping[Any, Memory],
+    scalars: Sequence[Any],
+    counters: KernelCounters | None,
+    promises: frozenset[str],
+) -> None:
+    blocks = evaluate(formula_of(piece.blocks), stage.numbers)
+    ordering = Ordering(blocks, kernel.threads, kernel.cluster)
+    parameters: dict[Var, Any] = {}
+    memory: dict[Buffer, Memory] = {}
+    reads, writes = effects_of(piece.body)
+    for used in reads | writes:
+        if isinstance(used, Param):
+            number = evaluate(formula_of(used), stage.numbers)
+            parameters[used] = used.dtype.numpy.type(scalars[number[0]] if isinstance(number, tuple) else number)
+        elif isinstance(used, Buffer) and used.space == "global":
+            if used.role == "tensor":
+                memory[used] = tensors[stage.tensors[used.slot]]
+            else:
+                data = np.zeros(evaluate(formula_of(used.size), stage.numbers), used.dtype.numpy)
+                memory[used] = Memory(used.name, data, filled=used.role == "semaphore")
+            memory[used].watch(ordering if used in writes and used.role != "semaphore" else None, used in reads)
+
+    launch = Launch(kernel, piece.block, parameters, memory, ordering, counters, promises)
+    if any(isinstance(statement, Wait) for statement in walk(piece.body)):
+        starts = reversed(range(0, blocks, kernel.cluster))  # CUDA promises no order, so take the worst.
+        _interleave((Batch(launch, first, kernel.cluster).run(piece.body) for first in starts), kernel, memory)
+    else:
+        size = max(_BATCH_THREADS // (kernel.threads * kernel.cluster), 1) * kernel.cluster
+        for first in range(0, blocks, size):
+            deque(Batch(launch, first, min(size, blocks - first)).run(piece.body), maxlen=0)
+    for buffer, each in memory.items():
+        each.watch(None)
+        if buffer.role == "semaphore" and each.data.any():
+            raise SimulationError(f"kernel {kernel.name} leaves its semaphore {buffer.name} set for the next launch")
+
+
+def _interleave(waiting: Iterator[Iterator[Wait]], kernel: KernelIR, memory: Mapping[Buffer, Memory]) -> None:
+    """Keep a few blocks resident, and run each until it ends or has to wait."""
+    semaphores = [each.data for buffer, each in memory.items() if buffer.role == "semaphore"]
+    resident: list[Iterator[Wait]] = []
+    while True:
+        while len(resident) < _RESIDENT_BLOCKS and (block := next(waiting, None)) is not None:
+            resident.append(block)
+        if not resident:
+            return
+        before = [data.tobytes() for data in semaphores]
+        stuck = {block: wait for block in resident if (wait := next(block, None)) is not None}
+        if len(stuck) == len(resident) and before == [data.tobytes() for data in semaphores]:
+            text = show(stuck[resident[0]])
+            raise SimulationError(
+                f"deadlock: all {len(resident)} resident blocks wait\n  in kernel {kernel.name}: {text}"
+            )
+        resident = list(stuck)

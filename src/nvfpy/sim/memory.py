@@ -1,0 +1,78 @@
+"""Shared and global memory, with the last writer and reader of every element."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nvfpy.sim.ordering import MANY_BLOCKS, NOBODY, Ordering
+
+
+class Fault(Exception):
+    """A thread did something that a GPU might not survive. The interpreter adds which statement it was."""
+
+
+class _Stamps:
+    def __init__(self, size: int) -> None:
+        self.thread = np.full(size, NOBODY, np.int64)
+        self.epoch = np.zeros(size, np.int32)
+
+
+class Memory:
+    """`data` holds the elements from offset `low` on. If it is not `filled`, reading before writing is a fault."""
+
+    def __init__(self, name: str, data: np.ndarray, filled: bool, low: int = 0) -> None:
+        self.name, self.data, self.low = name, data, low
+        self.written = None if filled else np.zeros(len(data), bool)
+        self.watch(None)
+
+    def watch(self, ordering: Ordering | None, reads: bool = True) -> None:
+        """Start a launch. With an ordering, look for races in it; `reads` says whether it loads from here."""
+        self._ordering = ordering
+        self._writes = _Stamps(len(self.data)) if ordering else None
+        self._reads = _Stamps(len(self.data)) if ordering and reads else None
+
+    def _require_after(
+        self, stamps: _Stamps | None, at: np.ndarray, threads: np.ndarray, verbs: tuple[str, str]
+    ) -> None:
+        if stamps is None or self._ordering is None:
+            return
+        earlier = stamps.thread[at]
+        position = self._ordering.first_unordered(threads, earlier, stamps.epoch[at])
+        if position is not None:
+            now, before = map(self._ordering.describe, (threads[position], earlier[position]))
+            raise Fault(f"race on {self.name}: {now} {verbs[0]} what {before} {verbs[1]}, with no barrier between")
+
+    def read(self, at: np.ndarray, threads: np.ndarray, stamp: bool = True) -> np.ndarray:
+        self._require_after(self._writes, at, threads, ("reads", "wrote"))
+        if self.written is not None and not self.written[at].all():
+            raise Fault(f"uninitialised read of {self.name}[{at[~self.written[at]][0] + self.low}]")
+        if self._reads is not None and self._ordering is not None and stamp:
+            self._stamp_reads(self._reads, self._ordering, at, threads)
+        return self.data[at]
+
+    @staticmethod
+    def _stamp_reads(reads: _Stamps, ordering: Ordering, at: np.ndarray, threads: np.ndarray) -> None:
+        slots = ordering.slots
+        epochs, earlier = ordering.epoch[threads // slots], reads.thread[at]
+        superseded = (earlier == NOBODY) | ((earlier // slots == threads // slots) & (reads.epoch[at] < epochs))
+        reads.thread[at], reads.epoch[at] = threads, epochs
+        # An element has company if an earlier reader still counts, or another lane's stamp won just now.
+        rivals = np.where(superseded | (earlier == threads), reads.thread[at], earlier)
+        shared = np.flatnonzero(rivals != threads)
+        if len(shared):
+            own = threads[shared] // slots
+            reads.thread[at[shared]] = own * slots + slots - 1
+            reads.thread[at[shared[rivals[shared] // slots != own]]] = MANY_BLOCKS
+
+    def write(self, at: np.ndarray, values: np.ndarray, threads: np.ndarray, may_collide: bool = False) -> None:
+        if self._writes is not None and self._ordering is not None and not may_collide:
+            self._require_after(self._reads, at, threads, ("overwrites", "read"))
+            self._require_after(self._writes, at, threads, ("overwrites", "wrote"))
+            self._writes.thread[at], self._writes.epoch[at] = (
+                threads,
+                self._ordering.epoch[threads // self._ordering.slots],
+            )
+            self._require_after(self._writes, at, threads, ("writes", "writes too"))
+        self.data[at] = values
+        if self.written is not None:
+            self.written[at] = True
