@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import lru_cache
 
 from nvfpy.codegen.interface import Interface
 from nvfpy.codegen.nvrtc import Binary, compile_cuda
@@ -11,43 +14,92 @@ from nvfpy.codegen.printer import print_cuda
 from nvfpy.counters import COUNTERS
 from nvfpy.ir.kernel import KernelIR
 from nvfpy.passes.manager import Pipeline, Step, run_passes
+from nvfpy.progress import status_line
 from nvfpy.schedule.launches import emit_launch
 from nvfpy.schedule.recipe import Recipe
 
 verify_every_pass = False  # The test suite turns this on.
 
+_LOWERING = threading.RLock()  # Expressions are interned, so one thread at a time builds them.
+
 
 class Code:
-    """The code of one kernel: `count` pieces of each recipe, lowered by a pipeline."""
+    """The code of one kernel: `count` pieces of each recipe, lowered by a pipeline. Threads may share it."""
 
     def __init__(self, runs: tuple[tuple[Recipe, int], ...], name: str, pipeline: Pipeline) -> None:
         self.runs, self.name, self.pipeline = runs, name, pipeline
+        self._ir: KernelIR | None = None
+        self._printed: tuple[str, Interface] | None = None
+        self._binary: Binary | None = None
+        self._compiling = threading.Lock()
+
+    @property
+    def arch(self) -> str:
+        return self.runs[0][0].gpu.arch
 
     def steps(self, check: bool = False) -> Iterator[Step]:
-        """Lower afresh, and give the IR after each pass."""
-        return run_passes(self.pipeline, emit_launch(self.runs, self.name), check or verify_every_pass)
+        """Lower afresh, and give the IR after each pass. If a pass fails, the steps before it come first."""
+        with _LOWERING:
+            steps = run_passes(self.pipeline, emit_launch(self.runs, self.name), check or verify_every_pass)
+        while True:
+            with _LOWERING:
+                step = next(steps, None)
+            if step is None:
+                return
+            yield step
 
-    @cached_property
+    @property
     def ir(self) -> KernelIR:
-        COUNTERS.lowerings += 1
-        *_, last = self.steps()
-        return last.kernel
-
-    @cached_property
-    def _printed(self) -> tuple[str, Interface]:
-        return print_cuda(self.ir)
+        with _LOWERING:
+            if self._ir is None:
+                COUNTERS.lowerings += 1
+                *_, last = self.steps()
+                self._ir = last.kernel
+            return self._ir
 
     @property
     def source(self) -> str:
-        return self._printed[0]
+        return self._print()[0]
 
     @property
     def interface(self) -> Interface:
-        return self._printed[1]
+        return self._print()[1]
 
-    @cached_property
+    @property
     def binary(self) -> Binary:
-        return compile_cuda(self.source, self.interface.name, self.runs[0][0].gpu.arch)
+        source = self.source
+        with self._compiling:
+            if self._binary is None:
+                self._binary = compile_cuda(source, self.name, self.arch)
+            return self._binary
+
+    def _print(self) -> tuple[str, Interface]:
+        if self._printed is None:
+            with _LOWERING:
+                self._printed = self._printed or print_cuda(self.ir)
+        return self._printed
 
 
 code_for = lru_cache(maxsize=1024)(Code)
+
+
+def compile_all(codes: Iterable[Code]) -> None:
+    """Make each code's `binary` ready. This thread lowers one kernel while others compile those before it."""
+    missing = [code for code in dict.fromkeys(codes) if code._binary is None]
+    if not missing:
+        return
+    pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nvfpy-nvrtc")
+    try:
+        with status_line() as show:
+            compiles = {}
+            for number, code in enumerate(missing, 1):
+                show(f"lowering kernel {number} of {len(missing)}")
+                key = (code.source, code.arch)
+                if key not in compiles:
+                    compiles[key] = pool.submit(getattr, code, "binary")
+            while running := wait(compiles.values(), timeout=0.25).not_done:
+                show(f"compiled {len(compiles) - len(running)} of {len(compiles)} kernels")
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    for each in compiles.values():
+        each.result()
