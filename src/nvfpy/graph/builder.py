@@ -106,6 +106,8 @@ class Builder:
             return self.broadcast(self.apply(op, *operands, dtype=dtype), shape)
         if op.name in ("real", "imag") and isinstance(operands[0], Elementwise) and operands[0].op.name == "complex":
             return self.broadcast(operands[0].operands[op.name == "imag"], shape)
+        if op.name == "where" and isinstance(operands[0], Constant):
+            return self.broadcast(operands[1 if operands[0].value else 2], shape)
         if op.numpy and dtype.kind != "c" and all(type(operand) is Constant for operand in operands):
             with np.errstate(all="ignore"):
                 values = [operand.dtype.numpy.type(operand.value) for operand in operands]  # type: ignore[attr-defined]
