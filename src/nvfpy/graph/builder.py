@@ -108,7 +108,7 @@ class Builder:
             return self.broadcast(operands[0].operands[op.name == "imag"], shape)
         if op.name == "where" and isinstance(operands[0], Constant):
             return self.broadcast(operands[1 if operands[0].value else 2], shape)
-        if op.numpy and dtype.kind != "c" and all(type(operand) is Constant for operand in operands):
+        if not op.definition and dtype.kind != "c" and all(type(operand) is Constant for operand in operands):
             with np.errstate(all="ignore"):
                 values = [operand.dtype.numpy.type(operand.value) for operand in operands]  # type: ignore[attr-defined]
                 return self.constant(op.evaluate(values, dtype), dtype)

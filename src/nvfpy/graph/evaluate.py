@@ -1,6 +1,6 @@
 """Evaluates a graph with NumPy, node by node: the reference that `bisect` holds kernels against."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,26 @@ from nvfpy.ir.numerics import clamp_index, index_in_range
 from nvfpy.ir.ops import OPS
 
 
-def evaluate(graph: n.Graph, arrays: Sequence[np.ndarray], scalars: Sequence[Any] = ()) -> list[np.ndarray]:
-    """The value of each output, written-back ones included. The arrays are left as they are."""
+def evaluate(
+    graph: n.Graph,
+    arrays: Sequence[np.ndarray],
+    scalars: Sequence[Any] = (),
+    value_of: Callable[..., Any] | None = None,
+) -> list[np.ndarray]:
+    """The value of each output, written-back ones included. The arrays are left as they are.
+
+    `value_of` takes the place of `node_value`.
+    """
+    value_of = value_of or node_value
     values: dict[n.Node, Any] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            values[node] = _value(node, [values[operand] for operand in node.operands], arrays, scalars)
+            values[node] = value_of(node, [values[operand] for operand in node.operands], arrays, scalars)
     nodes = [output.node for output in graph.outputs]
     return [np.array(values[node]) if node.size else np.empty(node.shape, node.dtype.numpy) for node in nodes]
 
 
-def _value(node: n.Node, operands: list[Any], arrays: Sequence[np.ndarray], scalars: Sequence[Any]) -> Any:
+def node_value(node: n.Node, operands: list[Any], arrays: Sequence[np.ndarray], scalars: Sequence[Any]) -> Any:
     match node:
         case n.Input():
             array = np.asarray(arrays[node.position])

@@ -31,6 +31,7 @@ class Segmentation:
     inputs: list[Tensor]
     outputs: list[Tensor]  # One for each graph output; an input's tensor if it is written back.
     cuts: list[tuple[Node, str]]  # What passes through memory from one stage to another, and why.
+    tasks: dict[Stage, list[Task]]
 
 
 def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:
@@ -162,14 +163,15 @@ class _Fuser:
         for task in self.tasks:
             members[self.group_of[task.node]].append(task)
         first = {group: position for position, group in enumerate(members)}
+        stages = {
+            group: symbolize(group, members[group], self.parts, self.placement, static_shapes) for group in members
+        }
         waves = [
-            [
-                symbolize(group, members[group], self.parts, self.placement, static_shapes)
-                for group in sorted(wave, key=first.__getitem__)
-            ]
+            [stages[group] for group in sorted(wave, key=first.__getitem__)]
             for wave in nx.topological_generations(self.order)
         ]
-        return Segmentation(waves, inputs, self.placement.outputs, cuts)
+        tasks = {stages[group]: members[group] for group in members}
+        return Segmentation(waves, inputs, self.placement.outputs, cuts, tasks)
 
 
 def _each_thread_rewrites_its_own(group: Group, writer: Task, form: forms.Form | None, argument: Node) -> bool:
