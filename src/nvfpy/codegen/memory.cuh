@@ -15,13 +15,14 @@ template <int Bytes> __device__ inline void load_vector(void* to, const void* fr
 template <int Bytes> __device__ inline void store_vector(void* to, const void* from) { *(Words<Bytes>*)to = *(const Words<Bytes>*)from; }
 
 //# load_realigned
-// Reads only aligned vectors that hold a wanted byte, so it never touches another page.
-template <int Bytes, class T> __device__ inline void load_realigned(T* to, const T* base, index_t offset, bool wanted = true) {
-  const int count = Bytes / 4, elements = Bytes / sizeof(T), skip = (offset & (elements - 1)) * sizeof(T);
-  const T* aligned = base + (offset & -elements);
+// Elements `start` to `stop` of a vector at any offset. It reads only aligned vectors that hold one of them, so it
+// never touches another page.
+template <int Bytes, class T> __device__ inline void load_realigned(T* to, const T* base, index_t offset, index_t start, index_t stop, bool wanted = true) {
+  const int count = Bytes / 4, elements = Bytes / sizeof(T), ahead = offset & (elements - 1), skip = ahead * sizeof(T);
+  const T* aligned = base + (offset - ahead);
   alignas(Bytes) unsigned word[2 * count];
-  load_vector<Bytes>(word, aligned, wanted);
-  load_vector<Bytes>(word + count, aligned + elements, wanted && skip);
+  load_vector<Bytes>(word, aligned, wanted && start + ahead < elements);
+  load_vector<Bytes>(word + count, aligned + elements, wanted && ahead && stop + ahead > elements);
 #pragma unroll
   for (int step = count / 2; step; step /= 2)
 #pragma unroll

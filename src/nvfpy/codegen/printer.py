@@ -162,11 +162,12 @@ class _Printer(Speller):
     def load(self, load: Load) -> str:
         source, size = load.source, load.width * load.source.dtype.itemsize
         if load.width > 1:
-            wanted = f", {self.mask(load.mask)}" if load.mask else ""
+            wanted = [self.mask(load.mask)] if load.mask else []
             if load.realign:
-                where = f"{self.name(source.buffer)}, {self.text(source.offset)}"
-                return f"load_realigned<{size}>(&{self.text(load.target)}, {where}{wanted});"
-            return f"load_vector<{size}>(&{self.text(load.target)}, &{self.text(source)}{wanted});"
+                where = [self.name(source.buffer), self.text(source.offset), *map(self.text, load.lanes)]
+                where += ["0", str(load.width)] * (not load.lanes)
+                return f"load_realigned<{size}>(&{self.text(load.target)}, {', '.join(where + wanted)});"
+            return f"load_vector<{size}>(&{self.text(load.target)}, &{', '.join([self.text(source), *wanted])});"
         value = self.volatile(source) if load.order == "relaxed" else self.text(source)
         return self.or_zero(load.target, f"load_acquire(&{value})" if load.order == "acquire" else value, load.mask)
 

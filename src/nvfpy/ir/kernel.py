@@ -60,7 +60,8 @@ class Load(Statement):
     """Read `width` neighbouring elements of shared or global memory into a variable or into registers.
 
     A wide access must be aligned to its size, unless `realign` is set: then the aligned vectors around the elements
-    are read and shifted. An `order` other than "plain" sees other blocks' writes.
+    are read and shifted. If `lanes` is (start, stop), only those elements need exist, and the others get any value.
+    An `order` other than "plain" sees other blocks' writes.
     """
 
     target: Var | Ref
@@ -68,6 +69,7 @@ class Load(Statement):
     mask: Mask = ()
     width: int = 1
     realign: bool = False
+    lanes: tuple[Expr, ...] = ()
     order: Order = "plain"
     origin: Origin = NOWHERE
 

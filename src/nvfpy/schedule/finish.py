@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from attrs import frozen
@@ -166,9 +166,13 @@ def _kept(schedule: Schedule, access: Access) -> int:
     return access._value
 
 
-def _is_fixed(schedule: Schedule, axis: Axis) -> bool:
-    """Whether the axis's extent is compiled in, and its leaves cover exactly that."""
-    return axis._constant and axis.extent == prod(leaf.extent for leaf in _by_significance(schedule, axis))
+def _is_innermost_part(schedule: Schedule, axis: Axis, access: Access) -> bool:
+    """Whether a step of the axis is a step forward along the axis it was split from, so that bounds are linear in it."""
+    while isinstance(made_by := axis._made_by, Split):
+        if axis._number != made_by.inner:
+            return False
+        axis = schedule._all[made_by.axis]
+    return not isinstance(made_by, Align) and (access.stride(_by_significance(schedule, axis)[-1]) or 0) > 0
 
 
 def _tile(schedule: Schedule, access: Access) -> SharedTile:
@@ -185,7 +189,7 @@ def _tile(schedule: Schedule, access: Access) -> SharedTile:
             while (
                 isinstance(top._made_by, Split)
                 and is_local(parent := schedule._all[top._made_by.axis])
-                and _is_fixed(schedule, parent)
+                and parent._constant
             ):
                 top = parent
             spans.setdefault(top, []).append(leaf)
@@ -197,13 +201,18 @@ def _tile(schedule: Schedule, access: Access) -> SharedTile:
         return abs(found) if found else float("inf")
 
     axes = sorted(spans, key=stride, reverse=True)
+    steps = [prod(inner.extent for inner in axes[place + 1 :]) for place in range(len(axes))]
+    # A run is only contiguous if each of its rows is whole.
+    flat = len(axes) > 1 and access.is_plain and list(map(stride, axes)) == steps
+    flat = flat and all(axis._made_by is None and access.stride(spans[axis][-1]) > 0 for axis in axes[1:])  # type: ignore[operator]
+    flat = flat and _is_innermost_part(schedule, axes[0], access)
     width = 1
     if axes and stride(axes[-1]) == 1:
-        inner = _by_significance(schedule, axes[-1])
-        others = [access.stride(leaf) for leaf in schedule._leaves if leaf not in inner]
-        width = VECTOR_BYTES // access.dtype.itemsize
-        while any(number % width for number in (axes[-1].extent, access._offset, *filter(None, others))):
-            width //= 2
+        run = axes if flat else axes[-1:]
+        inner = [leaf for axis in run for leaf in _by_significance(schedule, axis)]
+        others = [access._offset, *(access.stride(leaf) or 0 for leaf in schedule._leaves if leaf not in inner)]
+        # Loads can be realigned; stores cannot.
+        width = gcd(VECTOR_BYTES // access.dtype.itemsize, prod(a.extent for a in run), *others * access.is_store)
     lanes = [leaf for leaf in schedule._leaves if leaf.role == "thread" and leaf._roots & touched][-1:]
     across = next((axis for axis in axes[:-1] if lanes and lanes[0] in spans[axis]), None)
     step = 0
@@ -211,7 +220,7 @@ def _tile(schedule: Schedule, access: Access) -> SharedTile:
         chain = _by_significance(schedule, across)
         step = prod(leaf.extent for leaf in chain[chain.index(lanes[0]) + 1 :])
     return SharedTile(
-        access._value, tuple(axis._number for axis in axes), width, across._number if across else None, step
+        access._value, tuple(axis._number for axis in axes), width, across._number if across else None, step, flat
     )
 
 

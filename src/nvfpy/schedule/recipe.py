@@ -60,7 +60,7 @@ class SharedTile(NamedTuple):
 
     `axes` span the tile, slowest in global memory first. Threads copy `width` elements at a time. If `swizzle` is
     set, the tile's rows are permuted to spare its other users, which step by that much from lane to lane along the
-    axis `across`, from bank conflicts.
+    axis `across`, from bank conflicts. A `flat` tile is one contiguous run in global memory, and is copied as such.
     """
 
     value: int
@@ -68,6 +68,7 @@ class SharedTile(NamedTuple):
     width: int
     across: int | None
     swizzle: int
+    flat: bool
 
 
 @frozen(cache_hash=True)

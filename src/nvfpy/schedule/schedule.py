@@ -280,6 +280,11 @@ class Schedule:
             slow = merged
         return slow
 
+    def specialize(self, axis: Axis) -> None:
+        """Compile an axis for its present extent. Other extents then get kernels of their own."""
+        self._require_current(axis, "specialize")
+        axis._constant = True
+
     def pad(self, axis: Axis, extent: int) -> Axis:
         """Replace an axis by one of a fixed, greater extent, the excess masked, so one kernel serves all up to it."""
         self._require_free(axis, "pad")

@@ -7,7 +7,7 @@ from math import prod
 
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, as_expr, call, counter
+from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, as_expr, call, counter, substitution
 from nvfpy.ir.kernel import Load, Store
 from nvfpy.schedule.coordinates import Coordinates
 from nvfpy.schedule.recipe import SharedTile
@@ -43,17 +43,29 @@ class TileCopy:
             tile.width > 1
         )
         number = (turn * threads if rounds > 1 else ZERO) + thread
-        mask = [algebra.less(number, vectors)]
+        within = lane if tile.width > 1 else ZERO
+        position = self._position(number, within)
+        if tile.flat:  # Only the slowest axis can run past its end.
+            position = [row := Var("row"), *[ZERO] * (len(position) - 1)]
+        copier = Coordinates(at.space, atom, dict(zip(tile.axes, position)))
+        mask = [*copier.bounds(access.axes), *copier.windows(access.at)]
+        self._in_global, self._in_shared = Ref(tensor, *copier.terms(access.at)), self._element(position)
+        if tile.flat:
+            element, at_start = number * tile.width + within, substitution({row: ZERO})
+            for place, guard in enumerate(mask):
+                if row in guard.uses and (room := algebra.margin(guard)) is not None:
+                    mask[place] = algebra.less(element, (at_start(room) + 1) * prod(self._extents[1:]))
+            self._in_global, self._in_shared = tensor[at_start(self._in_global.offset) + element], self._buffer[element]
+        self._mask = algebra.conditions([algebra.less(number, vectors), *mask])
+
+    def _position(self, vector: Expr, within: Expr) -> list[Expr]:
         position: list[Expr] = []
         for extent in reversed(self._extents):
-            group = 1 if position else tile.width
-            value = number % (extent // group) if len(position) + 1 < len(self._extents) else number
-            position.append(value * group + (lane if group > 1 else 0))
-            number = number // (extent // group)
-        position.reverse()
-        copier = Coordinates(at.space, atom, dict(zip(tile.axes, position)))
-        self._mask = algebra.conditions([*mask, *copier.bounds(access.axes), *copier.windows(access.at)])
-        self._in_global, self._in_shared = Ref(tensor, *copier.terms(access.at)), self._element(position)
+            group = 1 if position or self._tile.flat else self._tile.width
+            value = vector % (extent // group) if len(position) + 1 < len(self._extents) else vector
+            position.append(value * group + (within if group > 1 else 0))
+            vector = vector // (extent // group)
+        return position[::-1]
 
     def _plan_layout(self, tensor: Buffer) -> None:
         """Permute each row's vectors where rows are a power of two long; else pad rows to an odd number of units."""
@@ -62,9 +74,11 @@ class TileCopy:
         self._unit = max(tile.width, _BANK_BYTES // itemsize, 1)
         units = row // self._unit
         self._period = 1
-        if tile.across is not None and row % self._unit == 0 and units & (units - 1) == 0:
+        if tile.across is None or tile.flat:
+            pass
+        elif row % self._unit == 0 and units & (units - 1) == 0:
             self._period = min(units, max(_BANKS * _BANK_BYTES // (self._unit * itemsize), 1))
-        elif tile.across is not None and row * itemsize > VECTOR_BYTES:
+        elif row * itemsize > VECTOR_BYTES:
             row = (-(-row // self._unit) | 1) * self._unit
         shape = [*self._extents[:-1], row]
         self._strides = tuple(as_expr(prod(shape[axis + 1 :])) for axis in range(len(self._extents)))

@@ -155,7 +155,7 @@ class Batch:
 
     # Memory.
 
-    def locate(self, ref: Ref, width: int, aligned: bool = True, rank: Expr | None = None) -> tuple[Memory, np.ndarray]:
+    def locate(self, ref: Ref, width: int = 1, rank: Expr | None = None) -> tuple[Memory, np.ndarray]:
         """The memory of an access, and where in it each active thread starts."""
         buffer, offsets = ref.buffer, self.of_active(self.value(ref.offset))
         if buffer.space == "shared" and buffer not in self.shared:
@@ -163,14 +163,7 @@ class Batch:
         memory = self.launch.memory[buffer] if buffer.space == "global" else self.shared[buffer]
         size = len(memory.data) if buffer.space == "global" else constant(buffer.size)
         at = offsets - memory.low
-        for wrong, complaint in (
-            ((at < 0) | (at > size - width), "out-of-bounds"),
-            (offsets % width != 0 if aligned and width > 1 else np.False_, "misaligned"),
-        ):
-            if wrong.any():
-                who = self.ordering.describe(self.of_active(self.ids)[wrong][0])
-                raise Fault(f"{complaint} access to {buffer.name}[{offsets[wrong][0]}], {width} wide, by {who}")
-        self.count(buffer, offsets, width, aligned, rank)
+        self.require((at >= 0) & (at <= size - width), "out-of-bounds", ref, offsets)
         if buffer.space == "global":
             return memory, at
         block = self.local_block
@@ -181,7 +174,16 @@ class Batch:
             block = block - block % cluster + target
         return memory, at + self.of_active(block) * size
 
-    def count(self, buffer: Buffer, offsets: np.ndarray, width: int, aligned: bool, rank: Expr | None) -> None:
+    def require(self, holds: np.ndarray, complaint: str, ref: Ref, offsets: np.ndarray) -> None:
+        if not holds.all():
+            who = self.ordering.describe(self.of_active(self.ids)[~holds][0])
+            raise Fault(f"{complaint} access to {ref.buffer.name}[{offsets[~holds][0]}] by {who}")
+
+    def request(self, ref: Ref, width: int = 1, aligned: bool = True, rank: Expr | None = None) -> None:
+        """Check the alignment of one instruction's accesses, and count what they cost."""
+        buffer, offsets = ref.buffer, self.of_active(self.value(ref.offset))
+        if aligned and width > 1:
+            self.require(offsets % width == 0, f"misaligned {width}-wide", ref, offsets)
         if (counters := self.launch.counters) is None or rank is not None:
             return
         size = width * buffer.dtype.itemsize
@@ -215,13 +217,22 @@ class Batch:
             self.put(statement.target, self.value(statement.value), self.active)
 
     def load(self, load: ir.Load) -> None:
-        loaded = [np.zeros((), load.source.dtype.numpy)[()]] * load.width
+        wanted, loaded = self.active, []
         if not self.idle:
-            memory, at = self.locate(load.source, load.width, aligned=not load.realign)
-            self.note_bytes(load.source, len(at) * load.width, written=False)
-            self.synchronise(memory, at, load.order)
-            ids = self.of_active(self.ids)
-            loaded = [self.for_all(memory.read(at + step, ids)) for step in range(load.width)]
+            self.request(load.source, load.width, aligned=not load.realign)
+        for step in range(load.width):
+            if load.lanes:
+                start, stop = map(self.value, load.lanes)
+                self.active = self.narrowed(wanted, (start <= step) & (step < stop))
+            if self.idle:
+                loaded.append(np.zeros((), load.source.dtype.numpy)[()])
+                continue
+            if load.lanes or not step:
+                span = 1 if load.lanes else load.width
+                memory, at = self.locate(load.source.buffer[load.source.offset + step] if step else load.source, span)
+                self.note_bytes(load.source, len(at) * span, written=False)
+                self.synchronise(memory, at, load.order)
+            loaded.append(self.for_all(memory.read(at if load.lanes else at + step, self.of_active(self.ids))))
         for step, value in enumerate(loaded):
             self.put(load.target, value, self.enclosing, step)
 
@@ -229,6 +240,7 @@ class Batch:
         self.elect(store.copies)
         if self.idle:
             return
+        self.request(store.target, store.width, rank=store.rank)
         memory, at = self.locate(store.target, store.width, rank=store.rank)
         self.note_bytes(store.target, len(at) * store.width, written=True)
         values = [self.value(store.value)]
@@ -248,7 +260,8 @@ class Batch:
         self.elect(add.copies)
         old = np.zeros(0, add.target.dtype.numpy)
         if not self.idle:
-            memory, at = self.locate(add.target, 1)
+            self.request(add.target)
+            memory, at = self.locate(add.target)
             self.note_bytes(add.target, len(at), written=True)
             values = self.of_active(self.value(add.value))
             old = memory.read(at, self.of_active(self.ids), stamp=False)
@@ -264,7 +277,7 @@ class Batch:
 
     def wait(self, wait: ir.Wait) -> Iterator[ir.Wait]:
         if not self.idle:
-            memory, at = self.locate(wait.source, 1)
+            memory, at = self.locate(wait.source)
             while (memory.data[at] != self.of_active(self.value(wait.value))).any():
                 yield wait
             self.synchronise(memory, at, "acquire")

@@ -6,9 +6,20 @@ from nvfpy.schedule.heuristics.columns import columns
 from nvfpy.schedule.heuristics.plain import plain
 from nvfpy.schedule.heuristics.pointwise import pointwise
 from nvfpy.schedule.heuristics.rows import rows
+from nvfpy.schedule.heuristics.rows_and_columns import rows_and_columns
+from nvfpy.schedule.heuristics.scans import scans
+from nvfpy.schedule.heuristics.transposes import transposes
 from nvfpy.schedule.schedule import Schedule
 
-FAMILIES: tuple[Callable[[Schedule], bool], ...] = (pointwise, rows, columns, plain)
+FAMILIES: tuple[Callable[[Schedule], bool], ...] = (
+    transposes,
+    pointwise,
+    scans,
+    rows_and_columns,
+    rows,
+    columns,
+    plain,
+)
 
 
 def choose(schedule: Schedule) -> str:

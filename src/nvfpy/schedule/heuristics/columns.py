@@ -1,5 +1,102 @@
-from nvfpy.schedule.schedule import Schedule
+"""Reductions across memory: neighbouring lanes take neighbouring columns, and each column is one row of the stage.
+
+If the results are needed again, a block or a cluster keeps a strip of whole columns in its registers.
+"""
+
+from nvfpy.gpu import WARP
+from nvfpy.schedule.heuristics.common import (
+    across,
+    along,
+    by_stride,
+    ceil_div,
+    clamp,
+    cover,
+    extent,
+    join_seamless,
+    load_bytes,
+    natural_width,
+    peel,
+    power_of_two_above,
+    power_of_two_below,
+    share_among_blocks,
+    streams,
+    vector_width,
+)
+from nvfpy.schedule.schedule import Axis, Schedule
+
+_THREADS = 256
+_KEEPING_THREADS = 512
+_LANES = WARP
+_STRIP_BYTES = 128  # Wide, where the strip fits on chip;
+_SECTOR_BYTES = 32  # and at the least.
+_BYTES = 64  # In flight for each thread.
+_KEPT_BYTES = 128
+_MAX_STATE_BYTES = 160  # Of a thread's accumulators.
 
 
 def columns(s: Schedule) -> bool:
-    return False
+    if (
+        not along(s)
+        or not across(s)
+        or any(each.is_scan or not each.along or not each.commutative for each in s.reductions)
+    ):
+        return False
+    big = streams(s)
+    *outer, inner = join_seamless(s, by_stride(across(s), big[0]))
+    down = s.merge(*by_stride(along(s), big[0]))
+    width = min(
+        vector_width(s, big, inner), power_of_two_below(_MAX_STATE_BYTES // sum(r.state_bytes for r in s.reductions))
+    )
+    for access in big:  # Loads can be realigned, if the rows are long enough to waste a vector on.
+        if access.stride(inner) == 1 and (access.is_store or inner.extent < 16 * width):
+            width = natural_width(access, inner, width)
+    vector = width * load_bytes(big)
+    vectors = s.vectorize(inner, width)
+    if any(each.broadcast_back for each in s.reductions):
+        strips = _keep_strips(s, vectors, down, width * big[0].dtype.itemsize, max(vector, 4))
+        for load in big if not any(axis.role == "serial" for axis in along(s)) else ():
+            if not load.is_store:
+                s.stage(load, "registers")
+    else:
+        strips = _stream(s, vectors, down, vector, extent(outer))
+    for axis in (*outer, *strips):
+        s.bind(axis, "block")
+    s.reorder(*[axis for axis in (*along(s), *across(s)) if axis.role != "block"])
+    blocks = [axis for axis in s.axes if axis.role == "block"]
+    s.reorder(*outer, *(axis for axis in blocks if axis.along), *strips)
+    return True
+
+
+def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
+    unroll = min(clamp(_BYTES // vector, 1, 16), power_of_two_above(down.extent))
+    depth = clamp(power_of_two_below(down.extent // (2 * unroll)), 1, _THREADS // _LANES)
+    if vectors.extent <= 2 * _LANES:  # One strip, so that a block's loads are contiguous from row to row.
+        lanes, strips = vectors.extent, []
+        depth = min(power_of_two_below(2 * _THREADS // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
+        s.bind(vectors, "thread")
+    else:
+        lanes = min(_THREADS // depth, power_of_two_above(vectors.extent))
+        strips = [peel(s, vectors, ("thread", lanes))]
+    steps = peel(s, down, ("unroll", unroll), ("thread", depth))
+    slots = s.gpu.multiprocessors * max(s.gpu.threads_per_sm // 2 // (lanes * depth), 1)
+    share_among_blocks(s, steps, batches * extent(strips), slots, lanes * depth * unroll * vector)
+    return strips
+
+
+def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector: int) -> list[Axis]:
+    most = clamp(_KEPT_BYTES // vector, 1, 32)
+    lanes = min(max(_STRIP_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), WARP)
+    capacity = _KEEPING_THREADS * most * s.gpu.max_cluster
+    while lanes * down.extent > capacity and lanes * main_bytes > _SECTOR_BYTES:
+        lanes //= 2
+    depth = min(power_of_two_above(ceil_div(down.extent, max(most // 2, 1))), _KEEPING_THREADS // lanes)
+    lanes = max(lanes, min(_THREADS // 2 // depth, power_of_two_above(vectors.extent)))
+    cluster = min(power_of_two_above(ceil_div(down.extent, depth * most)), s.gpu.max_cluster)
+    each = ceil_div(down.extent, depth * cluster)
+    if each <= most:
+        cover(s, down, ("cluster", cluster), ("unroll", each), ("thread", depth))
+        if each * vector > _BYTES:
+            s.magic_zero("values")
+    else:
+        peel(s, down, ("cluster", cluster), ("unroll", max(most // 2, 1)), ("thread", depth))
+    return [peel(s, vectors, ("thread", lanes))]

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from math import prod
+from typing import Any, TypeVar
 
-from nvfpy.gpu import VECTOR_BYTES, WARP
+from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.schedule.schedule import Access, Axis, Schedule
+
+MaybeAxis = TypeVar("MaybeAxis", Axis, Axis | None)
+
+FILLS_THE_GPU = 1 << 20  # Elements. Below this a kernel is bound by latency, and wants threads more than work for each.
+LONG_BODY = 200  # Instructions per element past which copies of the body cost more compile time than they gain.
+_MIN_ALIGNED_VECTORS = 16  # In a row, for its two ragged ones to be rare.
+_MOST_BYTES_PER_BLOCK = 1 << 18  # With more, the last wave of blocks leaves the GPU idle for long.
 
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def clamp(number: int, low: int, high: int) -> int:
+    return max(low, min(number, high))
 
 
 def power_of_two_above(number: int) -> int:
@@ -21,8 +33,8 @@ def power_of_two_below(number: int) -> int:
     return 1 << (max(number, 1).bit_length() - 1)
 
 
-def extent(axes: Iterable[Axis]) -> int:
-    return prod([axis.extent for axis in axes])
+def extent(axes: Iterable[Axis | None]) -> int:
+    return prod([axis.extent for axis in axes if axis is not None])
 
 
 def along(s: Schedule) -> list[Axis]:
@@ -34,21 +46,28 @@ def across(s: Schedule) -> list[Axis]:
 
 
 def streams(s: Schedule) -> list[Access]:
-    """The accesses that make up the traffic: not the broadcast operands, which stay in cache."""
-    most = max(access.bytes // access.dtype.itemsize for access in s.accesses)
-    return [
-        access for access in s.accesses if access.bytes // access.dtype.itemsize * 2 > most or _is_gathered(s, access)
-    ]
+    """The accesses that make up the traffic, largest first: not broadcast operands, which stay in cache."""
+
+    def varies(access: Access) -> int:
+        return extent(axis for axis in s.axes if access.stride(axis) != 0)
+
+    most = max(map(varies, s.accesses))
+    return sorted((access for access in s.accesses if 2 * varies(access) > most), key=lambda access: -access.bytes)
 
 
-def _is_gathered(s: Schedule, access: Access) -> bool:
-    strides = [access.stride(axis) for axis in s.axes]
-    return None in strides and 0 not in strides
+def load_bytes(accesses: Iterable[Access]) -> int:
+    """What one element costs in loads."""
+    return max(sum(access.dtype.itemsize for access in accesses if not access.is_store), 1)
 
 
 def by_stride(axes: Sequence[Axis], access: Access) -> list[Axis]:
     """The axes in the order in which they lie in the access's memory, slowest first."""
     return sorted(axes, key=lambda axis: -abs(access.stride(axis) or 1 << 62))
+
+
+def is_seamless(access: Access, slow: Axis, fast: Axis) -> bool:
+    step = access.stride(fast)
+    return step is not None and access.stride(slow) == step * fast.extent
 
 
 def join_seamless(s: Schedule, axes: Sequence[Axis]) -> list[Axis]:
@@ -61,15 +80,15 @@ def join_seamless(s: Schedule, axes: Sequence[Axis]) -> list[Axis]:
     return joined
 
 
-def is_seamless(access: Access, slow: Axis, fast: Axis) -> bool:
-    step = access.stride(fast)
-    return step is not None and access.stride(slow) == step * fast.extent
+def merged(s: Schedule, axes: Sequence[Axis | None]) -> Axis | None:
+    present = [axis for axis in axes if axis is not None]
+    return s.merge(*present) if present else None
 
 
-def vector_width(accesses: Sequence[Access], axis: Axis) -> int:
+def vector_width(s: Schedule, accesses: Sequence[Access], axis: Axis) -> int:
     """As many elements as make 16 bytes of the widest dtype that is contiguous along the axis."""
     sizes = [access.dtype.itemsize for access in accesses if access.stride(axis) == 1]
-    return VECTOR_BYTES // max(sizes, default=VECTOR_BYTES)
+    return VECTOR_BYTES // max(sizes) if sizes and s.cost < LONG_BODY else 1
 
 
 def natural_width(access: Access, axis: Axis, width: int) -> int:
@@ -77,45 +96,49 @@ def natural_width(access: Access, axis: Axis, width: int) -> int:
     return min(width, access.alignment(axis), axis.extent & -axis.extent)
 
 
-def can_align(s: Schedule, axis: Axis, access: Access, original: Sequence[Axis], width: int) -> bool:
-    """Whether `align` applies, and rows are long enough that their ragged edges are rare."""
-    return axis in original and access.stride(axis) == 1 and access.is_plain and axis.extent >= WARP // 2 * width
+def can_align(axis: Axis, access: Access, original: Sequence[Axis], width: int) -> bool:
+    long_enough = axis.extent >= _MIN_ALIGNED_VECTORS * width
+    return long_enough and axis in original and access.stride(axis) == 1 and access.is_plain
 
 
-def peel(s: Schedule, axis: Axis | None, factor: int, role: str) -> Axis | None:
-    """Split off the innermost `factor` steps of an axis and give them a role. Returns the rest."""
-    if axis is None or factor == 1:
-        return axis
-    outer, inner = s.split(axis, factor)
-    give(s, inner, role)
-    return outer
+def vectors_along(s: Schedule, axis: Axis, big: Sequence[Access], original: Sequence[Axis]) -> tuple[Axis, int]:
+    """Cut the contiguous axis of the rows into aligned vectors. Returns the axis that counts them, and their width."""
+    width = vector_width(s, big, axis)
+    # Loads can be realigned, so it is a store that must be aligned if there is one.
+    main = next((access for access in big if access.is_store and access.stride(axis) == 1), big[0])
+    if natural_width(main, axis, width) < width:
+        if can_align(axis, main, original, width):
+            axis = s.align(axis, main, width) if main.alignment(axis) < width else axis
+        else:
+            width = natural_width(main, axis, width)
+    return s.vectorize(axis, width), width
 
 
-def give(s: Schedule, axis: Axis | None, role: str) -> None:
-    if axis is None:
-        return
-    if role == "unroll":
+def give(s: Schedule, axis: Axis | None, role: Any) -> None:
+    if axis is not None and role == "unroll":
         s.unroll(axis)
-    else:
-        s.bind(axis, role)  # type: ignore[arg-type]
+    elif axis is not None:
+        s.bind(axis, role)
 
 
-def merged(s: Schedule, axes: Sequence[Axis | None]) -> Axis | None:
-    present = [axis for axis in axes if axis is not None]
-    return s.merge(*present) if present else None
-
-
-def share_among_blocks(s: Schedule, axis: Axis, blocks: int) -> Axis:
-    """Let `blocks` blocks stride through an axis together. Returns the serial loop that each runs."""
-    steps, spread = s.split(axis, blocks, fixed=False)
-    s.bind(spread, "block")
-    return steps
+def peel(s: Schedule, axis: MaybeAxis, *roles: tuple[str, int]) -> MaybeAxis:
+    """Split (role, extent) pairs, outermost first, off the inside of an axis. Returns the rest."""
+    for role, size in reversed(roles):
+        if axis is not None and size > 1:
+            axis, inner = s.split(axis, size)
+            give(s, inner, role)
+    return axis
 
 
 def cover(s: Schedule, axis: Axis, *roles: tuple[str, int]) -> None:
     """Spread a whole axis over (role, extent) pairs, outermost first, that together are at least as long."""
-    wanted = [(role, size) for role, size in roles if size > 1] or [("unroll", 1)]
-    for role, size in reversed(wanted[1:]):
-        axis, inner = s.split(axis, size)
-        give(s, inner, role)
-    give(s, s.pad(axis, wanted[0][1]), wanted[0][0])
+    (role, size), *inner = [pair for pair in roles if pair[1] > 1] or [("unroll", 1)]
+    give(s, s.pad(peel(s, axis, *inner), size), role)
+
+
+def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> None:
+    """Let several blocks stride through a reduction's serial loop, if `results` blocks alone would not fill the GPU."""
+    blocks = slots // results if 2 * results <= slots else ceil_div(steps.extent * step_bytes, _MOST_BYTES_PER_BLOCK)
+    blocks = min(blocks, steps.extent // 2)
+    if blocks > 1:
+        s.bind(s.split(steps, ceil_div(steps.extent, ceil_div(steps.extent, blocks)), fixed=False)[1], "block")

@@ -10,23 +10,21 @@ _STEPS = 16  # A thread's share of a row before the row gets another thread or b
 def plain(s: Schedule) -> bool:
     rows, row = merged(s, across(s)), merged(s, along(s))
     if row is None:
-        give(s, peel(s, rows, _THREADS // 2, "thread"), "block")
+        give(s, peel(s, rows, ("thread", _THREADS // 2)), "block")
         return True
     if any(not reduction.along for reduction in s.reductions):
-        threads = min(power_of_two_above(row.extent), 2 * _THREADS)
-        give(s, peel(s, row, threads, "thread"), "unroll")
+        give(s, peel(s, row, ("thread", min(power_of_two_above(row.extent), 2 * _THREADS))), "unroll")
         if rows is not None:
             s.bind(s.split(rows, parts=min(rows.extent, s.gpu.multiprocessors), fixed=False)[0], "block")
         return True
     threads = min(power_of_two_above(ceil_div(row.extent, _STEPS)), _THREADS)
-    wanted = s.gpu.multiprocessors * 4 // extent(across(s))
-    blocks = min(row.extent // (threads * _STEPS), wanted)
+    blocks = min(row.extent // (threads * _STEPS), s.gpu.multiprocessors * 4 // extent([rows]))
     if any(reduction.is_scan for reduction in s.reductions):
-        peel(s, row, threads, "thread")
+        peel(s, row, ("thread", threads))
     else:
         if blocks > 1 and not any(reduction.broadcast_back for reduction in s.reductions):
             spread, row = s.split(row, parts=blocks, fixed=False)
             s.bind(spread, "block")
         s.bind(s.split(row, parts=threads)[0], "thread")
-    give(s, peel(s, rows, _THREADS // threads, "thread"), "block")
+    give(s, peel(s, rows, ("thread", _THREADS // threads)), "block")
     return True

@@ -1,74 +1,146 @@
-"""Reductions along rows that are contiguous in memory."""
+"""Reductions along rows that are contiguous in memory.
+
+A row that is needed again stays on chip: in the registers of part of a warp, a block or a cluster, and in shared
+memory where there are no clusters. A longer one is read again. Rows that are only reduced are streamed, by as many
+blocks as it takes to fill the GPU.
+"""
 
 from __future__ import annotations
 
+from nvfpy.gpu import REGISTERS_PER_SM, VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
+    FILLS_THE_GPU,
     across,
     along,
     by_stride,
-    can_align,
     ceil_div,
+    clamp,
     cover,
+    extent,
     give,
+    is_seamless,
     join_seamless,
+    load_bytes,
     merged,
     natural_width,
     peel,
     power_of_two_above,
+    power_of_two_below,
     share_among_blocks,
     streams,
-    vector_width,
+    vectors_along,
 )
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
-BLOCK = 128
-KEPT_BYTES = 64
-MAX_KEPT_BYTES = 128
-MAX_THREADS = 512
+_BLOCK = 128  # Threads, where a row needs no more.
+_MAX_THREADS = 512
+_CLUSTER_THREADS = 512
+_STREAM_THREADS = 512
+_MIN_LANES = 8  # Their vectors make one whole 128-byte line.
+_BYTES = 64  # What a thread holds, or has in flight, by choice;
+_MORE_BYTES = 128  # before a row takes more blocks;
+_MOST_BYTES = 256  # and at all.
+_UNPACKED = 32  # Elements that a thread can keep as floats without losing occupancy.
+_SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
 
 def rows(s: Schedule) -> bool:
-    if not s.reductions or any(each.is_scan or not each.commutative or not each.along for each in s.reductions):
+    if not along(s) or any(each.is_scan or not each.along for each in s.reductions):
         return False
     big = streams(s)
-    main = max(big, key=lambda access: access.bytes)
-    if by_stride(s.axes, main)[-1] not in along(s):
+    if not by_stride(s.axes, big[0])[-1].along and any(big[0].stride(axis) for axis in across(s)):
         return False
-    row, width = vectors_of_a_row(s, main, big)
-    loads = [access for access in big if not access.is_store]
-    vector_bytes = max(sum(width * load.dtype.itemsize for load in loads), 1)
-    all_rows = merged(s, by_stride(across(s), main))
-    count = all_rows.extent if all_rows else 1
-    waits = any(each.broadcast_back for each in s.reductions)
-    threads = min(power_of_two_above(ceil_div(row.extent, max(KEPT_BYTES // vector_bytes, 1))), MAX_THREADS)
-    cluster = 1
-    while waits and cluster < s.gpu.max_cluster and row.extent * vector_bytes > cluster * threads * MAX_KEPT_BYTES:
-        cluster *= 2
-    each = ceil_div(row.extent, cluster * threads)
-    if each * vector_bytes <= (2 if waits else 1) * MAX_KEPT_BYTES:
-        cover(s, row, ("cluster", cluster), ("unroll", each), ("thread", threads))
-        for load in loads:
-            s.stage(load, "registers")
-        if each * width > 32:
-            s.magic_zero("values")
+    in_order = not all(each.commutative for each in s.reductions)
+    original, all_rows = s.axes, merged(s, by_stride(across(s), big[0]))
+    *outer, inner = along(s) if in_order else join_seamless(s, by_stride(along(s), big[0]))
+    if not (outer or in_order) and all_rows and _is_short_and_odd(all_rows, inner, big):
+        _through_shared_memory(s, all_rows, inner, big)
+        return True
+    if in_order:
+        row, width = vectors_along(s, s.merge(*outer, inner), big, original)
+        unroll = _in_order(s, row, extent([all_rows]))
     else:
-        steps = peel(s, peel(s, row, threads, "thread"), 4, "unroll")
-        assert steps is not None
-        blocks = min(s.gpu.multiprocessors * 2 // count, steps.extent)
-        if blocks > 1 and not waits:
-            share_among_blocks(s, steps, blocks)
-    give(s, peel(s, all_rows, max(BLOCK // threads, 1), "thread"), "block")
+        vectors, width = vectors_along(s, inner, big, original)
+        unroll = _spread_row(s, s.merge(*outer, vectors), width, big, extent([all_rows]))
+    give(s, peel(s, all_rows, ("unroll", unroll), ("thread", max(_BLOCK // s.threads, 1))), "block")
     s.reorder(*across(s), *along(s))
     return True
 
 
-def vectors_of_a_row(s: Schedule, main: Access, big: list[Access]) -> tuple[Axis, int]:
-    original = s.axes
-    *outer, inner = join_seamless(s, by_stride(along(s), main))
-    width = vector_width(big, inner)
-    if natural_width(main, inner, width) < width:
-        if can_align(s, inner, main, original, width):
-            inner = s.align(inner, main, width)
-        else:
-            width = natural_width(main, inner, width)
-    return s.merge(*outer, s.vectorize(inner, width)), width
+def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: int) -> int:
+    """Returns how many rows a thread should take at once."""
+    loads = [access for access in big if not access.is_store]
+    # A scalar narrower than a register still takes a whole one.
+    vector = max(width * load_bytes(loads), 4 * len(loads), 1)
+    waits = any(each.broadcast_back for each in s.reductions)
+    by_choice = clamp(_BYTES // vector, 1, 8)
+    threads = clamp(
+        power_of_two_above(ceil_div(row.extent, by_choice)),
+        min(_MIN_LANES, power_of_two_below(row.extent)),
+        _MAX_THREADS,
+    )
+    cluster = 1
+    if waits and row.extent * vector > threads * _MORE_BYTES and s.gpu.max_cluster > 1:
+        threads = _CLUSTER_THREADS
+        cluster = min(power_of_two_above(ceil_div(row.extent * vector, threads * _MORE_BYTES)), s.gpu.max_cluster)
+    each = ceil_div(row.extent, cluster * threads)
+    if threads > WARP and each > 1 and cluster == 1 and 3 * row.extent < 2 * each * threads + row.extent // 2:
+        threads, each = threads // 2, ceil_div(row.extent, threads // 2)
+    in_shared = each * vector > _MOST_BYTES and row.extent * vector <= s.gpu.shared_bytes - 4096 and cluster == 1
+
+    if waits and (each * vector <= _MOST_BYTES or in_shared):
+        cover(s, row, ("cluster", cluster), ("unroll", each), ("thread", threads))
+        for load in loads:
+            s.stage(load, "shared" if in_shared and load.is_plain else "registers")
+        if each * width > _UNPACKED:
+            s.magic_zero("values")
+        if _BYTES < each * vector <= _MORE_BYTES and threads >= 256:
+            s.resident(min(REGISTERS_PER_SM // 64, s.gpu.threads_per_sm) // threads)
+    elif each <= by_choice:
+        cover(s, row, ("unroll", each), ("thread", threads))
+    else:
+        threads = _STREAM_THREADS
+        steps = peel(s, row, ("cluster", cluster), ("unroll", by_choice), ("thread", threads))
+        if not waits:
+            slots = s.gpu.multiprocessors * (s.gpu.threads_per_sm // 2 // threads)
+            share_among_blocks(s, steps, count, slots, by_choice * threads * vector)
+        return 1
+    plenty = count * row.extent * width >= FILLS_THE_GPU and threads < WARP
+    return power_of_two_below(min(_BYTES // 2 // (each * vector), 8)) if plenty else 1
+
+
+def _in_order(s: Schedule, row: Axis, count: int) -> int:
+    """A combiner that is not commutative: each thread takes one run of the row, whole sectors at a time."""
+    threads = clamp(power_of_two_below(row.extent // 8), 1, 256)
+    blocks = min(row.extent // (threads * 16), s.gpu.multiprocessors * 4 // count)
+    if blocks > 1 and not any(each.broadcast_back for each in s.reductions):
+        spread, row = s.split(row, parts=blocks, fixed=False)
+        s.bind(spread, "block")
+    lanes, run = s.split(row, parts=threads)
+    s.bind(lanes, "thread")
+    peel(s, run, ("unroll", min(4, power_of_two_below(run.extent))))
+    return 1
+
+
+def _is_short_and_odd(all_rows: Axis, row: Axis, big: list[Access]) -> bool:
+    if row.extent >= _SHORT or all_rows.extent * row.extent < FILLS_THE_GPU // 16 or len(big) > 4:
+        return False
+    contiguous = all(
+        access.is_plain and access.stride(row) == 1 and is_seamless(access, all_rows, row) for access in big
+    )
+    return contiguous and natural_width(big[0], row, VECTOR_BYTES) * big[0].dtype.itemsize < VECTOR_BYTES // 2
+
+
+def _through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> None:
+    """A block's rows are one contiguous run: copy it with wide accesses, and pick the rows out of shared memory."""
+    lanes = power_of_two_above(ceil_div(row.extent, 16))
+    each = ceil_div(row.extent, lanes)
+    at_once = max(_BLOCK // lanes, VECTOR_BYTES // min(access.dtype.itemsize for access in big))
+    s.specialize(row)
+    s.unroll(peel(s, row, ("thread", lanes)))
+    tiles, tile = s.split(all_rows, at_once * power_of_two_below(_BYTES // (each * load_bytes(big))))
+    s.unroll(peel(s, tile, ("thread", at_once)))
+    s.bind(tiles, "block")
+    s.reorder(*across(s), *along(s))
+    for access in big:
+        s.stage(access, "shared")

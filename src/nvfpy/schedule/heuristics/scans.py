@@ -1,0 +1,70 @@
+"""Scans, in one pass: a block walks a row and carries its total along, or the blocks of a long row look back."""
+
+from nvfpy.gpu import WARP
+from nvfpy.schedule.heuristics.common import (
+    across,
+    along,
+    by_stride,
+    ceil_div,
+    clamp,
+    cover,
+    extent,
+    give,
+    join_seamless,
+    load_bytes,
+    merged,
+    natural_width,
+    peel,
+    power_of_two_above,
+    streams,
+    vector_width,
+    vectors_along,
+)
+from nvfpy.schedule.schedule import Axis, Schedule
+
+_BLOCK = 128
+_THREADS = 256
+_BYTES = 64  # In flight for each thread.
+_LOOK_BACK_BYTES = 128  # More, since a block also has to wait for others.
+_LOOK_BACK_THREADS = 256
+_STEPS = 8  # A row of fewer is not worth sharing among blocks.
+
+
+def scans(s: Schedule) -> bool:
+    if not any(each.is_scan for each in s.reductions):
+        return False
+    big, original = streams(s), s.axes
+    contiguous = by_stride(s.axes, big[0])[-1].along
+    row, kept = s.merge(*along(s)), join_seamless(s, by_stride(across(s), big[0]))
+    if not contiguous and kept and (extent(kept) >= 4 * WARP or row.extent <= _STEPS * _THREADS):
+        width = natural_width(big[0], kept[-1], vector_width(s, big, kept[-1]))
+        _down_columns(s, row, kept, width, clamp(_BYTES // (width * load_bytes(big)), 1, 16))
+        return True
+    row, width = vectors_along(s, row, big, original)
+    vector, all_rows = (
+        width * max(load_bytes(big), sum(each.state_bytes for each in s.reductions) // 2),
+        merged(s, kept),
+    )
+    unroll = clamp(_BYTES // vector, 1, 4)
+    threads = clamp(power_of_two_above(ceil_div(row.extent, unroll)), min(8, power_of_two_above(row.extent)), _THREADS)
+    if row.extent <= threads * unroll:
+        cover(s, row, ("unroll", ceil_div(row.extent, threads)), ("thread", threads))
+    elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
+        s.bind(
+            peel(s, row, ("unroll", clamp(_LOOK_BACK_BYTES // vector, 1, 8)), ("thread", _LOOK_BACK_THREADS)), "block"
+        )
+    else:
+        peel(s, row, ("unroll", unroll), ("thread", threads))
+    give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
+    s.reorder(*across(s), *along(s))
+    return True
+
+
+def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, unroll: int) -> None:
+    """Lanes take neighbouring columns. Where those are too few to fill the GPU, threads also share a column."""
+    vectors = s.merge(*kept[:-1], s.vectorize(kept[-1], width))
+    wanted = ceil_div(s.gpu.multiprocessors * s.gpu.threads_per_sm // 2, vectors.extent)
+    depth = min(power_of_two_above(wanted), power_of_two_above(ceil_div(row.extent, unroll)), _THREADS // 8)
+    s.bind(peel(s, vectors, ("thread", max(_BLOCK // depth, 8))), "block")
+    peel(s, row, ("thread", depth), ("unroll", min(unroll, power_of_two_above(row.extent))))
+    s.reorder(*along(s), *across(s))
