@@ -28,10 +28,10 @@ def indexing(kernel: KernelIR) -> KernelIR:
         match expr:
             case Ref(buffer):
                 return buffer[expr.offset]
-            case Call() if expr.dtype is INDEX and is_host_value(expr):
+            case Call() if _is_arithmetic_on_sizes(expr):
                 return from_host("count", expr)
             case Call(op, (number, divisor)) if op.name in ("index_div", "index_mod") and kernel.index_bits == 32:
-                if isinstance(divisor, Const) or not is_host_value(divisor):
+                if isinstance(divisor, Const) or not _is_arithmetic_on_sizes(divisor):
                     return None
                 name = getattr(divisor, "name", "divisor")
                 magic = [
@@ -42,3 +42,9 @@ def indexing(kernel: KernelIR) -> KernelIR:
         return None
 
     return map_bodies(kernel, lambda body: map_all_expressions(body, rewriter(lower)))
+
+
+def _is_arithmetic_on_sizes(expr: Expr) -> bool:
+    if isinstance(expr, Call) and expr.op.name not in ("multiply", "index_div", "index_mod", "maximum", "minimum"):
+        return False
+    return expr.dtype is INDEX and is_host_value(expr) and all(map(_is_arithmetic_on_sizes, expr.operands))

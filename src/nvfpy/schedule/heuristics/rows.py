@@ -132,15 +132,20 @@ def _is_short_and_odd(all_rows: Axis, row: Axis, big: list[Access]) -> bool:
 
 
 def _through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> None:
-    """A block's rows are one contiguous run: copy it with wide accesses, and pick the rows out of shared memory."""
-    lanes = power_of_two_above(ceil_div(row.extent, 16))
-    each = ceil_div(row.extent, lanes)
-    at_once = max(_BLOCK // lanes, VECTOR_BYTES // min(access.dtype.itemsize for access in big))
+    """A block's rows are one contiguous run: copy it with wide accesses, and pick the rows out of shared memory.
+
+    To spare bank conflicts, the lanes of a warp take either one row together or a row each.
+    """
+    row_per_warp = row.extent > 4 * WARP
+    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, 16))
+    each = ceil_div(row.extent, sharing)
+    whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
+    at_once = max(_BLOCK // sharing, whole_vectors if row_per_warp else WARP)
     s.specialize(row)
-    s.unroll(peel(s, row, ("thread", lanes)))
+    s.unroll(peel(s, row, ("thread", sharing)))
     tiles, tile = s.split(all_rows, at_once * power_of_two_below(_BYTES // (each * load_bytes(big))))
     s.unroll(peel(s, tile, ("thread", at_once)))
     s.bind(tiles, "block")
-    s.reorder(*across(s), *along(s))
+    s.reorder(*(across(s) + along(s) if row_per_warp else along(s) + across(s)))
     for access in big:
         s.stage(access, "shared")

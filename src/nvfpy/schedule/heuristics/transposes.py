@@ -1,6 +1,6 @@
 """No reduction, but large accesses that are contiguous along different axes: tiles turned in shared memory."""
 
-from nvfpy.gpu import VECTOR_BYTES, WARP
+from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
     by_stride,
     clamp,
@@ -12,13 +12,15 @@ from nvfpy.schedule.heuristics.common import (
     streams,
     vector_width,
 )
-from nvfpy.schedule.schedule import Access, Axis, Schedule
+from nvfpy.schedule.schedule import Axis, Schedule
 
 _THREADS = 128
 _SEGMENT_BYTES = 128  # Contiguous in global memory, in either direction.
 _TILE_BYTES = 8192
 _TINY = 16  # A shorter axis cannot fill one side of a tile.
 _MAX_STAGED = 4
+_BANK_BYTES = 4
+_BYTES = 24  # Of interleaved data in flight for each thread, at the least.
 
 
 def transposes(s: Schedule) -> bool:
@@ -43,9 +45,10 @@ def transposes(s: Schedule) -> bool:
     rest = join_seamless(s, by_stride([axis for axis in s.axes if axis not in (main, other)], output))
     width = vector_width(s, direct, main)
     width = min([natural_width(access, main, width) for access in direct if access.is_store], default=width)
-    tiles = (
-        _interleaved(s, main, other, width) if other.extent < _TINY else _square(s, main, other, width, direct, turned)
-    )
+    if other.extent < _TINY:
+        tiles = _interleaved(s, main, other, width, max(access.dtype.itemsize for access in turned))
+    else:
+        tiles = _square(s, main, other, width, *(max(a.dtype.itemsize for a in side) for side in (direct, turned)))
     for axis in (*rest, *tiles):
         s.bind(axis, "block")
     s.reorder(*rest, *tiles)
@@ -54,34 +57,27 @@ def transposes(s: Schedule) -> bool:
     return True
 
 
-def _square(s: Schedule, main: Axis, other: Axis, width: int, direct: list[Access], turned: list[Access]) -> list[Axis]:
-    """A warp covers one segment of a few of the tile's rows. The others' rows lie across those."""
-    lanes = clamp(_SEGMENT_BYTES // (width * max(access.dtype.itemsize for access in direct)), 2, WARP)
-    lanes = min(lanes, power_of_two_above(main.extent) // width or 1)
-    itemsize = max(access.dtype.itemsize for access in turned)
-    rows = min(max(_TILE_BYTES // (lanes * width), _SEGMENT_BYTES) // itemsize, power_of_two_above(other.extent))
-    threads = min(_THREADS // lanes, rows)
-    down = _tile(s, other, rows, ("thread", threads))
-    along = _tile(s, main, lanes * width, ("vector", width))
-    s.reorder(
-        *sorted((axis for axis in s.axes if axis.role == "thread"), key=lambda axis: direct[0].stride(axis) == width)
-    )
+def _square(s: Schedule, main: Axis, other: Axis, width: int, itemsize: int, turned_itemsize: int) -> list[Axis]:
+    """A warp covers one segment each of a few of the tile's rows. Returns the axes that count tiles."""
+    lanes = min(clamp(_SEGMENT_BYTES // (width * itemsize), 2, WARP), max(power_of_two_above(main.extent) // width, 1))
+    rows = max(_TILE_BYTES // (lanes * width), _SEGMENT_BYTES) // turned_itemsize
+    down, side = s.split(other, min(rows, power_of_two_above(other.extent)))
+    side, row_threads = s.split(side, min(_THREADS // lanes, side.extent))
+    along, run = s.split(main, lanes * width)
+    run = s.vectorize(run, width)
+    s.unroll(side)
+    s.bind(row_threads, "thread")
+    s.bind(run, "thread")
+    s.reorder(row_threads, run)
     return [down, along]
 
 
-def _interleaved(s: Schedule, main: Axis, tiny: Axis, width: int) -> list[Axis]:
+def _interleaved(s: Schedule, main: Axis, tiny: Axis, width: int, itemsize: int) -> list[Axis]:
     """Each thread takes all of the tiny axis, whose arrays are copied as one contiguous run."""
-    s.unroll(tiny)
-    return [_tile(s, main, _THREADS * max(width, VECTOR_BYTES // 4), ("vector", width), _THREADS)]
-
-
-def _tile(s: Schedule, axis: Axis, size: int, inner: tuple[str, int], threads: int = 0) -> Axis:
-    """Split off one side of a tile, with `inner` innermost. Returns the axis that counts tiles."""
-    tiles, side = s.split(axis, size)
-    if inner[0] == "thread":
-        s.unroll(peel(s, side, inner))
-    elif threads:
-        s.unroll(peel(s, s.vectorize(side, inner[1]), ("thread", threads)))
-    else:
-        s.bind(s.vectorize(side, inner[1]), "thread")
-    return tiles
+    s.specialize(tiny)
+    s.unroll(s.vectorize(tiny, tiny.extent & -tiny.extent))
+    if tiny.extent % 2:  # Lanes that are an odd number of words apart meet in no bank.
+        width = min(width, max(_BANK_BYTES // itemsize, 1))
+    tiles, run = s.split(main, _THREADS * max(width, power_of_two_above(_BYTES // (tiny.extent * itemsize))))
+    s.unroll(peel(s, s.vectorize(run, width), ("thread", _THREADS)))
+    return [tiles]
