@@ -12,8 +12,14 @@ from attrs import frozen
 from nvfpy.counters import COUNTERS
 from nvfpy.errors import CompileError, DeviceError
 
-# FMAs are chosen on the graph. NVRTC's own cache would load the driver, and drops the resource report on a hit.
-OPTIONS = ("--std=c++17", "--fmad=false", "--minimal", "--no-cache", "--ptxas-options=-v")
+OPTIONS = (
+    "--std=c++17",
+    "--fmad=false",  # FMAs are chosen on the graph.
+    "--device-as-default-execution-space",  # Users' own functions need not say `__device__`.
+    "--minimal",
+    "--no-cache",  # NVRTC's own cache would load the driver, and drops the resource report on a hit.
+    "--ptxas-options=-v",
+)
 
 _LOCK = threading.Lock()
 

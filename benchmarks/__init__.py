@@ -1,0 +1,1 @@
+"""nvfpy's benchmarks. docs/benchmarks.md gives the commands and the method."""
