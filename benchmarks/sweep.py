@@ -26,9 +26,7 @@ WORKLOADS = {
 # The elements of a matrix, and the exponent of the longest row. 256 MiB of bfloat16 is several times any L2 cache.
 SIZES = {"cuda": (2**27, 20), "cpu": (2**10, 6)}
 
-# Inductor times a few launch configurations at a kernel's first call. The workers that compile ahead share the GPU,
-# so what they find must not be kept: the worker that measures chooses again, alone.
-_INDUCTOR = {"TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+_INDUCTOR = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # The workers fill the cores; they need no pools of their own.
 
 
 def row_lengths(longest_exponent: int, points: int | None = None) -> list[int]:
@@ -108,6 +106,10 @@ def _compile_ahead(cases: Sequence[Case], caches: Path, options) -> None:
     if (jobs := min(options.jobs, tasks.qsize())) > 0:
         with ThreadPoolExecutor(jobs) as pool:
             list(pool.map(work, range(jobs)))
+    # Inductor times a few launch configurations at a kernel's first call. These workers shared the GPU, so what they
+    # found is dropped, and the worker that measures chooses again, alone.
+    for choice in caches.rglob("*.best_config"):
+        choice.unlink()
 
 
 def curves(record: dict) -> dict[str, dict[str, dict[int, float]]]:

@@ -1,5 +1,6 @@
 """Worker processes. Each contestant gets its own, so that caches start empty and a crash or a hang costs one case."""
 
+import atexit
 import multiprocessing
 import os
 import pkgutil
@@ -106,7 +107,7 @@ def _serve(pipe, environment: dict[str, str], *setup: object) -> None:
             pipe.send(_attempt(function, arguments))
             function, arguments = pipe.recv()
     except (EOFError, OSError):
-        os._exit(0)  # An orderly exit from torch takes seconds, and leaves nothing that is needed.
+        atexit.register(os._exit, 0)  # Tearing torch down takes seconds, and leaves nothing that is needed.
 
 
 def _attempt(function: str, arguments: tuple) -> tuple[object, str | None, bool]:
