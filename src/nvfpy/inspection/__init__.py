@@ -1,3 +1,5 @@
 """Looking inside a compile: dumps and bisection."""
 
-__all__: list[str] = []
+from nvfpy.inspection.bisection import bisect
+
+__all__ = ["bisect"]
