@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nvfpy import lowering
+from nvfpy.schedule import automatic
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_COMMON)
@@ -23,6 +24,7 @@ def pytest_configure(config):
     os.environ["NVFPY_CACHE"] = "0"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     lowering.verify_every_pass = True
+    automatic.strict = True
 
 
 def pytest_collection_modifyitems(config, items):

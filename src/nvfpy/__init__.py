@@ -3,12 +3,15 @@
 from nvfpy import passes as passes
 from nvfpy.counters import stats as stats
 from nvfpy.errors import Error as Error
+from nvfpy.errors import PassError as PassError
+from nvfpy.errors import ScheduleError as ScheduleError
 from nvfpy.errors import SimulationError as SimulationError
 from nvfpy.frontend import *  # noqa: F403
 from nvfpy.frontend import functions as _functions
 from nvfpy.frontend.extensions import *  # noqa: F403
 from nvfpy.frontend.functions import *  # noqa: F403
 from nvfpy.inspection import *  # noqa: F403
+from nvfpy.schedule.automatic import Schedule as Schedule
 
 
 def __getattr__(name: str) -> object:

@@ -20,8 +20,3 @@ FAMILIES: tuple[Callable[[Schedule], bool], ...] = (
     columns,
     plain,
 )
-
-
-def choose(schedule: Schedule) -> str:
-    """Apply the first heuristic that takes the stage, and return its name."""
-    return next(family.__name__ for family in FAMILIES if family(schedule))
