@@ -57,6 +57,16 @@ template <class T> __device__ inline T integer_power(T base, T exponent) {
   return (T)result;
 }
 
+//# common_divisor
+template <class T> __device__ inline T common_divisor(T a, T b) {
+  unsigned long long x = a < 0 ? 0 - (unsigned long long)a : a, y = b < 0 ? 0 - (unsigned long long)b : b;
+  while (y) {
+    unsigned long long rest = x % y;
+    x = y, y = rest;
+  }
+  return (T)x;
+}
+
 //# shift_left
 template <class T> __device__ inline T shift_left(T x, T by) {
   return (unsigned long long)by < 8 * sizeof(T) ? (T)((unsigned long long)x << by) : 0;
@@ -79,10 +89,12 @@ __device__ inline float exp_approx(float x) {
 }
 
 //# divide_approx
+// The scale keeps the reciprocal a normal number. A divisor that many elements share is inverted once.
 __device__ inline float divide_approx(float a, float b) {
 #ifdef __CUDA_ARCH__
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
+  float scale = fabsf(b) > 0x1p126f ? 0.25f : fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f, reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b * scale));
+  return a * scale * reciprocal;
 #else
   return a / b;
 #endif
@@ -115,6 +127,21 @@ __device__ inline unsigned philox(unsigned long long seed, unsigned long long of
     c2 = (unsigned)(first >> 32) ^ c3 ^ k1, c3 = first;
   }
   return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
+}
+
+//# box_muller
+// sqrt(-2 log(radial)) * sin(angular * pi / 2). Series take the library's place, so that every machine gets the same bits.
+template <class T> __device__ inline T box_muller(T radial, T angular) {
+  int exponent;
+  T mantissa = frexp(radial, &exponent);
+  if (mantissa < (T)0.7071067811865476) mantissa *= 2, exponent--;
+  T ratio = (mantissa - 1) / (mantissa + 1), angle = angular * (T)1.5707963267948966, series = 0, sine = 1;
+#pragma unroll
+  for (int term = sizeof(T) == 4 ? 5 : 10; term > 0; term--) {
+    series = series * (ratio * ratio) + 1 / (T)(2 * term - 1);
+    sine = 1 - sine * (angle * angle) * (1 / (T)(2 * term * (2 * term + 1)));
+  }
+  return sqrt(exponent * (T)-1.3862943611198906 - 4 * ratio * series) * (angle * sine);
 }
 
 //# magic_div

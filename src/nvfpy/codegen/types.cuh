@@ -53,7 +53,15 @@ template <int E, int M> __device__ inline float widen_bits(unsigned bits) {
 
 //# bfloat16
 struct bfloat16 { unsigned short bits; };
-template <> __device__ inline float convert<float, bfloat16>(bfloat16 x) { return __uint_as_float((unsigned)x.bits << 16); }
+template <> __device__ inline float convert<float, bfloat16>(bfloat16 x) {
+#ifdef __CUDA_ARCH__
+  float y;
+  asm("mov.b32 %0, {0, %1};" : "=f"(y) : "h"(x.bits));
+  return y;
+#else
+  return __uint_as_float((unsigned)x.bits << 16);
+#endif
+}
 template <> __device__ inline bfloat16 convert<bfloat16, float>(float x) {
 #if __CUDA_ARCH__ >= 800
   bfloat16 y;

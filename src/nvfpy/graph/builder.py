@@ -32,6 +32,7 @@ from nvfpy.graph.nodes import (
     row_major,
     without_reshapes,
 )
+from nvfpy.graph.updates import look_past_updates
 from nvfpy.ir.combiners import Combiner, Function
 from nvfpy.ir.expr import Call, Const, Expr
 from nvfpy.ir.kernel import NOWHERE, Origin
@@ -148,6 +149,9 @@ class Builder:
         if shape == node.shape and not offset and strides == row_major(shape):
             return node
         node = without_reshapes(node)
+        if type(node) is Update and 0 < math.prod(shape) < node.size:
+            source, strides, offset = look_past_updates(node, shape, strides, offset)
+            node = without_reshapes(source)
         if (uniform := _uniform_value(node)) is not node or not node.shape:
             node, strides, offset = uniform, (0,) * len(shape), 0
         view = self._node(View, shape, node.dtype, (node,), strides, offset)
@@ -181,6 +185,7 @@ class Builder:
         """`base` with `value`, of the same rank, placed from `starts` at positive `steps`."""
         if value.size == 0 or value.shape == base.shape:
             return value if value.size else base
+        steps = tuple([step if extent > 1 else 1 for step, extent in zip(steps, value.shape)])
         return self._node(Update, base.shape, base.dtype, (base, value), starts, steps)
 
     def gather(self, source: Node, indices: Sequence[Node], strides: Shape, picks: Dims) -> Node:

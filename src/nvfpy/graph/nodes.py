@@ -134,6 +134,12 @@ class Update(Node):
     starts: Shape
     steps: Shape
 
+    @cached_property
+    def ends(self) -> Shape:
+        """The last position written on each axis."""
+        box = zip(self.starts, self.operands[1].shape, self.steps)
+        return tuple([start + (extent - 1) * step for start, extent, step in box])
+
 
 @frozen(eq=False, repr=False)
 class Gather(Node):

@@ -7,6 +7,7 @@ from typing import Literal
 from attrs import evolve
 
 from nvfpy.graph.nodes import Concat, Elementwise, Gather, Graph, Node, Reduce, Result, Scan, Update, View
+from nvfpy.ir.combiners import sum_of_products
 from nvfpy.ir.ops import APPROXIMATIONS, OPS
 
 Math = Literal["default", "strict", "fast"]
@@ -31,7 +32,13 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
     uses.update(output.node for output in graph.outputs)
 
     def cheapen(old: Node, node: Node) -> Node | None:
-        if not isinstance(node, Elementwise) or node.dtype.kind != "f":
+        if node.dtype.kind != "f":
+            return None
+        if isinstance(node, Reduce) and node.combiner.family == "sum":
+            terms = old.operands[0]
+            if uses[terms] == 1 and (not isinstance(terms, View) or uses[terms.operands[0]] == 1):
+                return _contract_sum(node)
+        if not isinstance(node, Elementwise):
             return None
         cheaper = APPROXIMATIONS.get(node.dtype, {}).get(node.op)
         if cheaper and old not in exact:
@@ -54,6 +61,17 @@ def _contract(total: Elementwise, side: int) -> Node:
     if total.op.name == "subtract":
         a, other = (negative(a), other) if side else (a, negative(other))
     return evolve(total, op=OPS["fma"], operands=(a, b, other))
+
+
+def _contract_sum(total: Reduce) -> Node | None:
+    (terms,) = total.operands
+    product = terms.operands[0] if isinstance(terms, View) else terms
+    if not isinstance(product, Elementwise) or product.op.name != "multiply":
+        return None
+    if not all(factor.shape for factor in product.operands):
+        return None
+    factors = [factor if terms is product else evolve(terms, operands=(factor,)) for factor in product.operands]
+    return evolve(total, operands=tuple(factors), combiner=sum_of_products(total.dtype))
 
 
 def _need_full_precision(graph: Graph) -> set[Node]:

@@ -85,6 +85,14 @@ def simple(name: str, dtype: DType) -> Combiner:
 
 
 @cache
+def sum_of_products(dtype: DType) -> Combiner:
+    """A sum that takes two factors per element, in one fused multiply-add."""
+    total = simple("sum", dtype)
+    step = Function.build([dtype] * 3, lambda so_far, a, b: [call("fma", a, b, so_far)])
+    return Combiner(f"dot<{dtype}>", total.identity, step, total.merge, continuous=True)
+
+
+@cache
 def arg_extreme(name: str, dtype: DType, position: DType) -> Combiner:
     """ "argmax" or "argmin" of (value, logical position). The order is total: NaN wins, then the first position."""
     greatest = name == "argmax"

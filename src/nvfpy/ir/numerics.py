@@ -9,6 +9,8 @@ import numpy as np
 
 from nvfpy.dtypes import COMPLEX_OF, dtype_of
 
+_NORMAL = NormalDist()
+
 
 def elementwise(function: Callable[[float], float]) -> Callable[[Any], Any]:
     each = np.frompyfunc(function, 1, 1)
@@ -25,7 +27,7 @@ def lgamma(x: float) -> float:
 def erfcinv(y: float) -> float:
     if not 0 < y / 2 < 1:
         return {0.0: math.inf, 2.0: -math.inf}.get(y, math.nan)
-    return 0.0 - NormalDist().inv_cdf(y / 2) / math.sqrt(2)
+    return 0.0 - _NORMAL.inv_cdf(y / 2) / math.sqrt(2)
 
 
 def erfinv(y: float) -> float:
@@ -84,6 +86,20 @@ def philox_word(seed: Any, offset: Any, block: Any, lane: Any) -> Any:
         return wide & np.uint64(0xFFFFFFFF), wide >> 32
 
     return np.choose(lane, philox(halves(seed), (*halves(offset), *halves(block))))
+
+
+def box_muller(radial: Any, angular: Any) -> Any:
+    """sqrt(-2 log(radial)) * sin(angular * pi / 2), in the very steps of its namesake in scalar.cuh."""
+    number = radial.dtype.type
+    mantissa, exponent = np.frexp(radial)
+    small = mantissa < number(0.7071067811865476)
+    mantissa, exponent = np.where(small, mantissa * 2, mantissa), (exponent - small).astype(number)
+    ratio, angle = (mantissa - 1) / (mantissa + 1), angular * number(1.5707963267948966)
+    series, sine = number(0), number(1)
+    for term in range(5 if number is np.float32 else 10, 0, -1):
+        series = series * (ratio * ratio) + number(1) / number(2 * term - 1)
+        sine = 1 - sine * (angle * angle) * (number(1) / number(2 * term * (2 * term + 1)))
+    return np.sqrt(exponent * number(-1.3862943611198906) - 4 * ratio * series) * (angle * sine)
 
 
 def magic_shift(divisor: int) -> int:

@@ -83,6 +83,7 @@ _op("minimum", {"fiubx": "minimum({0}, {1})"}, np.minimum, continuous=True)
 _op("floor_divide", {"fiu": "floor_divide({0}, {1})"}, np.floor_divide, cost=30)
 _op("remainder", {"fiu": "floor_remainder({0}, {1})"}, np.remainder, cost=30)
 _op("fmod", {"f": "fmod{f}({0}, {1})", "iu": "truncated_remainder({0}, {1})"}, np.fmod, cost=30)
+_op("gcd", {"iu": "common_divisor({0}, {1})"}, np.gcd, cost=200)
 _op("pow", {"f": "pow{f}({0}, {1})", "iu": "integer_power({0}, {1})"}, numerics.power, cost=60)
 
 for _name, _symbol in {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}.items():
@@ -129,6 +130,7 @@ APPROXIMATIONS = {FLOAT32: {OPS[name]: OPS[f"{name}_approx"] for name in ("exp",
 
 # Word `lane` of the Philox 4x32-10 block with this key and counter: (seed, offset, block, lane).
 _op("philox", {"x": "philox({0}, {1}, {2}, {3})"}, numerics.philox_word, result=lambda *_: UINT32, cost=20)
+_op("box_muller", {"f": "box_muller({0}, {1})"}, numerics.box_muller, cost=50)
 
 # Index arithmetic. Dividends are negative only where a mask discards the result, or the divisor is a power of two.
 _op("index_div", {"x": "(index_t)((uindex_t){0} / (uindex_t){1})"}, np.floor_divide)

@@ -187,7 +187,7 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
         _check_order(host, guest, variables, column_sums)
     if broadcasts_back and not limits.rows_can_wait(host.rows, host.length, host.rows_are_contiguous, gpu):
         raise Refusal("the rows are too long to stay on chip, and too few to fill the GPU one block each")
-    if column_sums and not (host.rows_are_contiguous and limits.column_sums_fit(host.length, column_sums)):
+    if column_sums and not (host.rows_are_contiguous and limits.column_sums_fit(host.length, column_sums, gpu)):
         raise Refusal("the sums over rows and over columns do not fit in registers together")
 
     for task, placed in moved.items():

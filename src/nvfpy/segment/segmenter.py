@@ -9,14 +9,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-import networkx as nx
 from attrs import frozen
 
 from nvfpy.gpu import Gpu
 from nvfpy.graph.nodes import Graph, Input, Node, Reduce, Result, Scan, Scatter
+from nvfpy.graph.updates import join_updates
 from nvfpy.segment import forms
 from nvfpy.segment.anchors import choose_anchors, is_piecewise
 from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
+from nvfpy.segment.online import use_online_softmax
+from nvfpy.segment.order import Order
 from nvfpy.segment.stage import Stage
 from nvfpy.segment.symbolize import symbolize
 from nvfpy.segment.tasks import Task, make_task
@@ -34,6 +36,11 @@ class Segmentation:
     tasks: dict[Stage, list[Task]]
 
 
+def restructure(graph: Graph, gpu: Gpu) -> Graph:
+    """The same work, in forms that take fewer trips through memory."""
+    return use_online_softmax(join_updates(graph), gpu)
+
+
 def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:
     inputs = [Tensor.for_input(node) for node in graph.inputs]
     staged: set[Tensor] = set()
@@ -49,7 +56,7 @@ def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation
 class _Fuser:
     def __init__(self, placement: Placement, gpu: Gpu) -> None:
         self.placement, self.gpu = placement, gpu
-        self.order = nx.DiGraph()  # Groups; an edge says "runs before".
+        self.order = Order()
         self.group_of: dict[Node, Group] = {}
         self.writers: dict[Node, list[Node]] = defaultdict(list)  # The anchors that fill a piecewise node.
         self.readers: dict[Node, list[Node]] = defaultdict(list)
@@ -78,9 +85,8 @@ class _Fuser:
     def _add(self, task: Task) -> None:
         group = self.group_of[task.node] = Group.of(task, self.placement.homes)
         self.tasks.append(task)
-        self.order.add_node(group)
-        for node in [*group.reads, task.node] if isinstance(task.node, Scatter) else group.reads:
-            self.order.add_edges_from([(source, group) for source in self._sources(node)])
+        needed = [*group.reads, task.node] if isinstance(task.node, Scatter) else group.reads
+        self.order.add(group, after=dict.fromkeys([source for node in needed for source in self._sources(node)]))
         if task.node in self.placement.isolated:
             group.closed = "it overwrites an argument that other elements still need"
         if filled := self.placement.fills.get(task.node, task.node if isinstance(task.node, Scatter) else None):
@@ -113,17 +119,14 @@ class _Fuser:
         except Refusal as refusal:
             self.reasons.update({node: str(refusal) for node in latest.reads if producer(node) in earlier.tasks})
             return latest
-        self.order.add_edges_from([(group, host) for group in self.order.pred[guest] if group is not host])
-        self.order.add_edges_from([(host, group) for group in self.order.succ[guest] if group is not host])
-        self.order.remove_node(guest)
+        self.order.merge(host, guest)
         self.group_of.update(dict.fromkeys(guest.tasks, host))
         return host
 
     def _check_independent_of_others(self, first: Group, second: Group) -> None:
-        between = [group for group in self.order.succ[first] if group is not second]
-        if self.order.pred[second] and any(nx.has_path(self.order, group, second) for group in between):
+        if self.order.has_detour(first, second):
             raise Refusal("another kernel has to run in between")
-        if second in self.order.succ[first] and any(
+        if self.order.is_next(first, second) and any(
             first in self._sources(node) for node in second.reads if is_piecewise(node)
         ):
             raise Refusal("it is assembled in memory")
@@ -146,14 +149,21 @@ class _Fuser:
                 continue
             group = self.group_of[task.node]
             for reader in dict.fromkeys(self.group_of[anchor] for anchor in self.readers[argument]):
-                if reader is not group and not nx.has_path(self.order, group, reader):
-                    self.order.add_edge(reader, group)
-                elif reader is not group or not _each_thread_rewrites_its_own(group, task, form, argument):
+                if form is not None and all(_apart(form, own) for _, own in reader.reads[argument]):
+                    continue
+                if reader is group:
+                    if not _each_thread_rewrites_its_own(group, task, form, argument):
+                        racing.add(tensor)
+                elif self.order.is_next(group, reader) or self.order.has_detour(group, reader):
                     racing.add(tensor)
+                else:
+                    self.order.require(reader, group)
         return racing
 
     def finish(self, inputs: list[Tensor], static_shapes: bool) -> Segmentation:
-        passed = dict.fromkeys(node for group in self.order for node in group.reads if not isinstance(node, Input))
+        passed = dict.fromkeys(
+            node for group in self.order.graph for node in group.reads if not isinstance(node, Input)
+        )
         cuts = []
         for node in passed:
             self.placement.home_of(node)
@@ -166,12 +176,14 @@ class _Fuser:
         stages = {
             group: symbolize(group, members[group], self.parts, self.placement, static_shapes) for group in members
         }
-        waves = [
-            [stages[group] for group in sorted(wave, key=first.__getitem__)]
-            for wave in nx.topological_generations(self.order)
-        ]
+        waves = [[stages[group] for group in sorted(wave, key=first.__getitem__)] for wave in self.order.waves()]
         tasks = {stages[group]: members[group] for group in members}
         return Segmentation(waves, inputs, self.placement.outputs, cuts, tasks)
+
+
+def _apart(a: forms.Form, b: forms.Form) -> bool:
+    (a_low, a_high), (b_low, b_high) = forms.value_range(a), forms.value_range(b)
+    return a_high < b_low or b_high < a_low
 
 
 def _each_thread_rewrites_its_own(group: Group, writer: Task, form: forms.Form | None, argument: Node) -> bool:

@@ -151,7 +151,7 @@ def _update_options(node: Update, form: Form) -> list[Option]:
         if box and extent == whole and box[-1][3] == 1:
             box[-1] = [box[-1][0] * whole, box[-1][1] * whole, box[-1][2] * whole, 1]
         else:
-            box.append([whole, extent, start, step if extent > 1 else 1])
+            box.append([whole, extent, start, step])
     needs: tuple[Base, ...] = ()
     local = []
     for position, (_, extent, start, step) in zip(forms.coordinates(form, [axis[0] for axis in box]), box):

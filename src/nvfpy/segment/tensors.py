@@ -25,10 +25,9 @@ from nvfpy.graph.nodes import (
     row_major,
     without_reshapes,
 )
+from nvfpy.graph.updates import MAX_REGIONS
 from nvfpy.ir.ops import OPS
 from nvfpy.segment.anchors import is_piecewise
-
-_MAX_REGIONS = 16
 
 
 @frozen(eq=False)
@@ -190,16 +189,12 @@ class Placement:
 def _disjoint_updates(node: Node, argument: Input) -> list[Update]:
     """The updates that turn `argument` into `node`, if that is all that happened to it and no two of them overlap."""
     updates: list[Update] = []
-    while isinstance(node, Update) and len(updates) < _MAX_REGIONS:
+    while isinstance(node, Update) and len(updates) < MAX_REGIONS:
         updates.append(node)
         node = without_reshapes(node.operands[0])
     return updates if node is argument and all(_apart(a, b) for a, b in combinations(updates, 2)) else []
 
 
 def _apart(a: Update, b: Update) -> bool:
-    def ends(update: Update) -> list[int]:
-        box = zip(update.starts, update.operands[1].shape, update.steps)
-        return [start + (extent - 1) * step for start, extent, step in box]
-
-    sides = zip(a.starts, ends(a), b.starts, ends(b))
+    sides = zip(a.starts, a.ends, b.starts, b.ends)
     return a.shape == b.shape and any(a_end < b_start or b_end < a_start for a_start, a_end, b_start, b_end in sides)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from nvfpy.dtypes import DType
 from nvfpy.graph.builder import Builder
 from nvfpy.graph.nodes import Node
 
@@ -33,6 +34,9 @@ class Term:
 
     def number(self, value: float) -> Term:
         return Term(self.builder, self.builder.constant(value, self.node.dtype, literal=True))
+
+    def astype(self, dtype: DType) -> Term:
+        return Term(self.builder, self.builder.cast(self.node, dtype))
 
     @property
     def limits(self) -> np.finfo:
