@@ -1,0 +1,47 @@
+import pytest
+from ir_kit import assert_text, f32, kernel, loop, number, run, tensor, tid
+
+from nvfpy.ir.algebra import less, less_equal
+from nvfpy.ir.kernel import Barrier, Store
+from nvfpy.passes.unroll import unroll
+
+out, n = tensor("out", 0), number("n")
+
+
+def filling(guards, kind="vector", *more):
+    return kernel(loop("v", 4, lambda v: [Store(out[tid * 4 + v], f32(1), guards(tid * 4 + v)), *more], kind))
+
+
+def test_one_test_at_the_last_index_picks_a_path_without_guards():
+    assert_text(
+        unroll(filling(lambda at: (less(at, n),))),
+        """
+        if (tid * 4 + 3) < n:
+            for v in vector(4):
+                store out[tid * 4 + v] = 1.0
+        else:
+            for v in vector(4):
+                store out[tid * 4 + v] = 1.0 if (tid * 4 + v) < n
+        """,
+    )
+
+
+@pytest.mark.parametrize("start", range(5))
+@pytest.mark.parametrize("end", range(8, 13))
+def test_both_ragged_edges_are_kept(start, end):
+    before = filling(lambda at: (less_equal(number("start", 1), at), less(at, n)))
+    assert unroll(before) is not before
+    assert run(unroll(before), 16, numbers=[end, start])[0].tolist() == [start <= at < end for at in range(16)]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        filling(lambda at: (less(at, n),), "serial"),
+        filling(lambda at: (less(at, n),), "unroll", Barrier()),
+        filling(lambda at: (less(at, number("whole", multiple=4)),)),
+    ],
+    ids=["a serial loop", "a barrier would diverge", "vectors are in or out as a whole"],
+)
+def test_some_loops_are_not_split(before):
+    assert unroll(before) is before
