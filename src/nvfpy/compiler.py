@@ -10,11 +10,11 @@ from nvfpy.options import Options
 from nvfpy.plan import Kernel, Plan
 from nvfpy.schedule.automatic import schedule_stage
 from nvfpy.schedule.launches import pack
-from nvfpy.segment.segmenter import segment
+from nvfpy.segment.segmenter import restructure, segment
 
 
 def compile_graph(graph: Graph, gpu: Gpu, options: Options) -> Plan:
-    graph = apply_math_mode(graph, options.math)
+    graph = restructure(apply_math_mode(graph, options.math), gpu)
     segments = segment(graph, gpu, options.static_shapes)
     kernels, tasks = [], {}
     for stages in segments.waves:

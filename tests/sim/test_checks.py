@@ -41,7 +41,6 @@ def test_a_report_names_the_thread_the_statement_and_the_users_line():
     [
         (Store(out[tid - 1], one), "out-of-bounds access to out[-1] by thread 0"),
         (Store(tile[tid + 1], one), "out-of-bounds access to tile[64] by thread 63"),
-        (Load(held[0], tile[64], width=4), "out-of-bounds 4-wide access to tile[64]"),
         (Assign(held[4], one), "out-of-bounds access to register held[4]"),
         (Assign(held[tid % 4], one), "held is indexed by a value that differs between threads"),
         (Load(held[0], source[tid % 8 * 2], width=4), "misaligned 4-wide access to source[2] by thread 1"),
@@ -53,6 +52,12 @@ def test_a_report_names_the_thread_the_statement_and_the_users_line():
 )
 def test_a_bad_access(statement, message):
     assert message in fault(statement)
+
+
+def test_every_element_of_a_vector_must_be_in_bounds():
+    fill, short = Load(held[0], source[0], width=4), shared("short", 6)
+    simulate(fill, Store(short[0], held[0], width=4), threads=1)
+    assert "out-of-bounds access to short" in fault(fill, Store(short[4], held[0], width=4), threads=1)
 
 
 def test_a_masked_load_touches_nothing_and_gives_zeros():

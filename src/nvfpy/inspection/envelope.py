@@ -89,6 +89,8 @@ class _Nudger:
             rows = [np.reshape(operand, (-1, node.length)) for operand in operands]
             if node.combiner.family == "prod":  # Its error is relative to the result, and every factor adds to it.
                 roundings = _ROUNDINGS + node.length
+            elif node.combiner.family == "dot":  # All of a row's products must move the same way.
+                rows = [self.nudge(rows[0] * np.sign(rows[1]), roundings, (len(rows[0]), 1)), np.abs(rows[1])]
             else:
                 rows = [self.nudge(row, roundings, (len(row), 1)) for row in rows]
             return [self.nudge(part, roundings, node.shape) for part in node_value(node, rows, *arguments)]
