@@ -22,6 +22,7 @@ from nvfpy.ir.kernel import (
     KernelIR,
     Load,
     Mask,
+    Move,
     Pieces,
     Shuffle,
     Statement,
@@ -138,6 +139,8 @@ class _Printer(Speller):
                 return self.load(statement)
             case Store():
                 return self.guarded(statement.mask, self.store(statement))
+            case Move(target, source, width):
+                return f"store_vector<{width * target.dtype.itemsize}>(&{self.text(target)}, &{self.text(source)});"
             case AtomicAdd(result, target, value, mask):
                 function = "add_relaxed" if statement.order == "relaxed" else "add_acq_rel"
                 added = f"{function}(&{self.text(target)}, {self.text(value)})"

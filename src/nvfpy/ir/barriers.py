@@ -1,9 +1,13 @@
 """Finds where barriers must go to keep two kinds of access to shared memory apart."""
 
-from nvfpy.ir.dependence import own_effects
-from nvfpy.ir.expr import ONE, Buffer
-from nvfpy.ir.kernel import Barrier, Body, For, If, KernelIR, Scope, Statement, Store
+from nvfpy.ir import algebra
+from nvfpy.ir.expr import ONE, Ref
+from nvfpy.ir.kernel import AsyncCopy, AsyncWait, Barrier, Body, For, If, KernelIR, Statement, Store
+from nvfpy.ir.rings import Place
 from nvfpy.ir.traverse import map_bodies, walk
+
+Places = frozenset[Place]
+_NONE: Places = frozenset()
 
 
 def separate(kernel: KernelIR, first: str, then: str) -> KernelIR:
@@ -11,64 +15,84 @@ def separate(kernel: KernelIR, first: str, then: str) -> KernelIR:
 
     A barrier goes as late as it can, so that it settles as much as it can, and outside loops that it need not be in.
     """
-    return map_bodies(kernel, lambda body: _Separator(kernel, first, then).body(body, set())[0])
+    separator = _Separator(kernel, first, then)
+    return map_bodies(kernel, lambda body: separator.body(body, _NONE)[0]) if separator.accesses else kernel
+
+
+def _in_shared(ref: object) -> Places:
+    return frozenset([Place.of(ref)]) if isinstance(ref, Ref) and ref.buffer.space == "shared" else _NONE
 
 
 class _Separator:
     def __init__(self, kernel: KernelIR, first: str, then: str) -> None:
-        self.first, self.then = first, then
-        self.remote = {s.target.buffer for s in walk(kernel) if isinstance(s, Store) and s.rank is not None}
-        self.accesses: dict[Statement, tuple[set[Buffer], set[Buffer]]] = {}
+        statements = list(walk(kernel))
+        self.remote = {s.target.buffer for s in statements if isinstance(s, Store) and s.rank is not None}
+        landing = frozenset(Place(s.target.buffer) for s in statements if isinstance(s, AsyncCopy))
+        self.accesses: dict[Statement, tuple[Places, Places]] = {}  # What each leaves pending, and what it waits for.
+        for statement in statements:
+            own = {"reads": _in_shared(getattr(statement, "source", None))}
+            own["writes"] = _in_shared(getattr(statement, "target", None))
+            if isinstance(statement, AsyncCopy):
+                # Asking for the barrier of the copies that have landed here, early, lets it free this slot too.
+                self.accesses[statement] = _NONE, own["writes"]
+            elif isinstance(statement, AsyncWait) and first == "writes":  # That is when a copy's write happens.
+                self.accesses[statement] = landing, _NONE
+            elif own[first] or own[then]:
+                self.accesses[statement] = own[first], own[then]
 
-    def own(self, statement: Statement) -> tuple[set[Buffer], set[Buffer]]:
-        if statement not in self.accesses:
-            refs = [getattr(statement, name, None) for name in ("source", "target")]
-            sides: list[set[Buffer]] = [set(), set()]
-            if any(getattr(getattr(ref, "buffer", None), "space", None) == "shared" for ref in refs):
-                effects = own_effects(statement)
-                for side, kind in zip(sides, (self.first, self.then)):
-                    side.update(b for b in getattr(effects, kind) if isinstance(b, Buffer) and b.space == "shared")
-            self.accesses[statement] = sides[0], sides[1]
-        return self.accesses[statement]
-
-    def after(self, barrier: Barrier, pending: set[Buffer]) -> set[Buffer]:
+    def after(self, barrier: Barrier, pending: Places) -> Places:
         if barrier.half or barrier.scope == "warp":
             return pending
-        return pending & self.remote if barrier.scope == "block" else set()
+        return frozenset(place for place in pending if place.buffer in self.remote and barrier.scope == "block")
 
-    def clashes(self, statement: Statement, pending: set[Buffer]) -> set[Buffer]:
-        """The pending buffers that the statement touches before a barrier of its own settles them."""
-        found: set[Buffer] = set()
+    def clashes(self, statement: Statement, pending: Places) -> set[Place]:
+        """The pending places that the statement touches before a barrier of its own settles them."""
+        found: set[Place] = set()
         for inner in walk(statement):
             if not pending:
                 break
             if isinstance(inner, Barrier):
                 pending = self.after(inner, pending)
-            found |= self.own(inner)[1] & pending
+            elif inner in self.accesses:
+                found.update(place for place in pending if any(map(place.overlaps, self.accesses[inner][1])))
         return found
 
-    def body(self, body: Body, pending: set[Buffer]) -> tuple[Body, set[Buffer]]:
+    def body(self, body: Body, pending: Places) -> tuple[Body, Places]:
         result: list[Statement] = []
         for statement in body:
             if clashing := self.clashes(statement, pending):
-                scope: Scope = "cluster" if clashing & self.remote else "block"
-                result.append(barrier := Barrier(scope))
+                barrier = Barrier("cluster" if any(place.buffer in self.remote for place in clashing) else "block")
+                result.append(barrier)
                 pending = self.after(barrier, pending)
             statement, pending = self.statement(statement, pending)
             result.append(statement)
         return tuple(result), pending
 
-    def statement(self, statement: Statement, pending: set[Buffer]) -> tuple[Statement, set[Buffer]]:
+    def statement(self, statement: Statement, pending: Places) -> tuple[Statement, Places]:
         if isinstance(statement, Barrier):
             return statement, self.after(statement, pending)
-        ends = [pending] if isinstance(statement, If) and not statement.orelse else []
+        ends = [pending] if _may_be_skipped(statement) else []
 
         def inside(body: Body) -> Body:
-            body, left = self.body(body, pending)
-            if isinstance(statement, For) and statement.extent is not ONE and left - pending:
-                body, left = self.body(body, left)  # What one iteration leaves pending, the next starts with.
+            body, left = self.loop(statement, pending) if isinstance(statement, For) else self.body(body, pending)
             ends.append(left)
             return body
 
         rewritten = map_bodies(statement, inside)
-        return rewritten, set().union(*ends or [pending], self.own(statement)[0])
+        return rewritten, _NONE.union(*ends or [pending], self.accesses.get(statement, (_NONE,))[0])
+
+    def loop(self, loop: For, pending: Places) -> tuple[Body, Places]:
+        """What one iteration leaves pending, the next starts with."""
+        body = loop.body
+        while True:
+            body, left = self.body(body, pending)
+            carried = {place.in_next_iteration(loop.index) for place in left}
+            if loop.extent is ONE or carried <= pending:
+                return body, frozenset(place.outside(loop.index) for place in left)
+            pending = pending.union(carried)
+
+
+def _may_be_skipped(statement: Statement) -> bool:
+    if isinstance(statement, For):
+        return algebra.bounds(statement.extent)[0] < 1
+    return isinstance(statement, If) and not statement.orelse

@@ -138,7 +138,7 @@ class Linear(Expr, metaclass=Interned):
 
 
 Space = Literal["global", "shared", "register"]
-Role = Literal["tensor", "work", "semaphore"]
+Role = Literal["tensor", "work", "semaphore", "profile"]
 
 
 @frozen(eq=False, repr=False)
@@ -146,7 +146,9 @@ class Buffer:
     """Storage of `size` elements, 16-byte aligned.
 
     A global buffer is the stage's tensor number `slot`; or scratch for one launch ("work"); or counters that are
-    zero at launch and that the kernel must leave zero ("semaphore").
+    zero at launch and that the kernel must leave zero ("semaphore"), or that the host reads ("profile").
+
+    A shared buffer with several `slots` is a ring: each reference's first index is (a loop's index + k) % `slots`.
     """
 
     name: str
@@ -155,6 +157,7 @@ class Buffer:
     size: Expr
     role: Role = "tensor"
     slot: int | None = None
+    slots: int = 1
     serial: int = field(factory=_serial, init=False)
 
     def __repr__(self) -> str:

@@ -37,6 +37,13 @@ class Origin(NamedTuple):
 NOWHERE = Origin()
 
 
+class Prefetch(NamedTuple):
+    """Asks that a load run ahead in the loop over `loop`: by one iteration, or through a ring of several `stages`."""
+
+    loop: Var
+    stages: int = 1
+
+
 @frozen(eq=False, repr=False)
 class Statement:
     def __repr__(self) -> str:
@@ -72,6 +79,7 @@ class Load(Statement):
     lanes: tuple[Expr, ...] = ()
     order: Order = "plain"
     origin: Origin = NOWHERE
+    prefetch: Prefetch | None = None
 
 
 @frozen(eq=False, repr=False)
@@ -90,6 +98,60 @@ class Store(Statement):
     rank: Expr | None = None
     order: Order = "plain"
     may_collide: bool = False
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class Move(Statement):
+    """Copy `width` neighbouring registers as whole words, so that packed values stay packed."""
+
+    target: Ref
+    source: Ref
+    width: int
+
+
+@frozen(eq=False, repr=False)
+class AsyncCopy(Statement):
+    """Start to copy 4, 8 or 16 aligned bytes from global to shared memory.
+
+    Until this thread has waited for the copy, its target is undefined, and neither side may be written.
+    """
+
+    target: Ref
+    source: Ref
+    mask: Mask = ()
+    width: int = 1
+    origin: Origin = NOWHERE
+
+
+@frozen(eq=False, repr=False)
+class AsyncCommit(Statement):
+    """Close a group of the thread's asynchronous copies: those since the last commit, even if there are none."""
+
+
+@frozen(eq=False, repr=False)
+class AsyncWait(Statement):
+    """Wait for all of the thread's groups but the latest `pending`."""
+
+    pending: int
+
+
+@frozen(eq=False, repr=False)
+class Clock(Statement):
+    """Read the multiprocessor's cycle counter, an int64."""
+
+    target: Var
+
+
+@frozen(eq=False, repr=False)
+class Asm(Statement):
+    """PTX `text`, whose operands %0, %1 are `target` and `source`: a variable itself, or an element's address."""
+
+    text: str
+    target: Var | Ref | None = None
+    source: Ref | None = None
+    mask: Mask = ()
+    clobbers_memory: bool = True
     origin: Origin = NOWHERE
 
 
@@ -165,12 +227,16 @@ class Allocate(Statement):
 
 @frozen(eq=False, repr=False)
 class For(Statement):
-    """Run `body` for `index` = 0 .. `extent` - 1. "unroll" and "vector" loops have constant extents."""
+    """Run `body` for `index` = 0 .. `extent` - 1. "unroll" and "vector" loops have constant extents.
+
+    `alternates` asks for two copies of the shared buffers that are local to an iteration.
+    """
 
     index: Var
     extent: Expr
     body: Body
     kind: LoopKind = "serial"
+    alternates: bool = False
 
 
 @frozen(eq=False, repr=False)
@@ -198,12 +264,13 @@ class Pieces(Statement):
 
 
 class Loop(NamedTuple):
-    """A loop that a statement asks for. Neighbouring statements share it if all four fields are equal."""
+    """A loop that a statement asks for. Neighbouring statements share it if all fields are equal."""
 
     var: Var
     extent: Expr
     kind: LoopKind
     nest: int
+    alternates: bool = False
 
 
 @frozen(eq=False, repr=False)
@@ -278,6 +345,8 @@ class KernelIR:
     shared_bytes: int = 0
     requests: frozenset[str] = frozenset()  # Optional treatments that the schedule asks passes for.
     promises: frozenset[str] = frozenset()  # What the passes so far guarantee; each switches on a check.
+    cooperative: bool = False  # Blocks wait for each other in any order, so the launch must have all resident.
+    watched: tuple[str, ...] = ()  # What each (cycles, count) pair of the "profile" buffer is about.
 
     def __repr__(self) -> str:
         from nvfpy.ir.text import show

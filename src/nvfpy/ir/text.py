@@ -10,13 +10,19 @@ from nvfpy.ir.expr import ONE, Buffer, Call, Const, Expr, Linear, Ref, Var
 from nvfpy.ir.kernel import (
     Accumulate,
     Allocate,
+    Asm,
     Assign,
+    AsyncCommit,
+    AsyncCopy,
+    AsyncWait,
     Body,
+    Clock,
     Exchange,
     For,
     If,
     KernelIR,
     Load,
+    Move,
     Pieces,
     Placed,
     Statement,
@@ -108,6 +114,18 @@ class _Writer:
                 return f"{self.target(target)} = load {self.expr(source)}{self.options(statement, 2)}"
             case Store(target, value):
                 return f"store {self.expr(target)} = {self.expr(value)}{self.options(statement, 2)}"
+            case Move(target, source, width):
+                return f"{self.expr(target)} = {self.expr(source)} width={width}"
+            case AsyncCopy(target, source):
+                return f"async {self.expr(target)} = {self.expr(source)}{self.options(statement, 2)}"
+            case AsyncCommit():
+                return "async commit"
+            case AsyncWait(pending):
+                return f"async wait pending={pending}"
+            case Clock(target):
+                return f"{self.target(target)} = clock"
+            case Asm(text):
+                return f'asm "{text}"{self.options(statement, 1)}'
             case Allocate(buffer):
                 size = self.expr(buffer.size)
                 return f"{buffer.space} {self.expr(buffer)}: {buffer.dtype}[{size}]{self.options(statement, 1)}"

@@ -32,7 +32,7 @@ def _nest(body: Body) -> Body:
     def close_down_to(depth: int) -> None:
         while len(bodies) > depth + 1:
             inner, loop = bodies.pop(), open_loops[len(bodies) - 1]
-            bodies[-1].append(For(loop.var, loop.extent, tuple(inner), loop.kind))
+            bodies[-1].append(For(loop.var, loop.extent, tuple(inner), loop.kind, loop.alternates))
 
     for each in placed:
         close_down_to(_shared_depth(open_loops, each.loops))

@@ -13,7 +13,7 @@ from itertools import count
 from nvfpy.dtypes import UINT32
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.expr import Buffer, Const, Param, Ref, call
-from nvfpy.ir.kernel import Body, Disguise, For, KernelIR, Load, Statement
+from nvfpy.ir.kernel import Body, Disguise, For, KernelIR, Load, Move, Statement
 from nvfpy.ir.traverse import map_bodies, walk
 
 
@@ -21,7 +21,7 @@ def magic_zero(kernel: KernelIR) -> KernelIR:
     if "magic_zero:values" not in kernel.requests:
         return kernel
     zero, shifts = Param("zero", UINT32, source=Const(0, UINT32)), count()
-    loaded = [load.target.buffer for load in walk(kernel) if isinstance(load, Load) and isinstance(load.target, Ref)]
+    loaded = [s.target.buffer for s in walk(kernel) if isinstance(s, Load | Move) and isinstance(s.target, Ref)]
     packed = [buffer for buffer in dict.fromkeys(loaded) if _is_packed(buffer)]
 
     def disguise(body: Body, seen: set[Buffer]) -> Body:

@@ -3,10 +3,12 @@
 from functools import cache
 
 from nvfpy.passes.allocation import allocation
+from nvfpy.passes.alternate_buffers import alternate_buffers
 from nvfpy.passes.cleanup import cleanup
 from nvfpy.passes.hoist_scalars import hoist_scalars
 from nvfpy.passes.indexing import indexing
 from nvfpy.passes.loop_nests import loop_nests
+from nvfpy.passes.loop_rotation import loop_rotation
 from nvfpy.passes.magic_zero import magic_zero
 from nvfpy.passes.manager import Pass, Pipeline
 from nvfpy.passes.predicates import predicates
@@ -28,6 +30,20 @@ def default() -> Pipeline:
             Pass("loop_nests", loop_nests, after={"validate": "it assumes a legal schedule"}, promises="nested"),
             Pass(
                 "reductions", reductions, after={"loop_nests": "states must be in registers"}, promises="communicated"
+            ),
+            Pass(
+                "loop_rotation",
+                loop_rotation,
+                after={"loop_nests": "it moves loads across iterations"},
+                before={"allocation": "it brings registers", "raw_sync": "barriers go where the loads end up"},
+                optional=True,
+            ),
+            Pass(
+                "alternate_buffers",
+                alternate_buffers,
+                after={"reductions": "it doubles their shared buffers"},
+                before={"allocation": "it changes sizes", "raw_sync": "it is there to save barriers"},
+                optional=True,
             ),
             Pass("allocation", allocation, after={"reductions": "they bring buffers"}, promises="allocated"),
             Pass("raw_sync", raw_sync, after={"reductions": "they use shared memory"}, promises="raw_synced"),

@@ -24,6 +24,7 @@ from nvfpy.ir.kernel import (
     Load,
     Mask,
     Partial,
+    Prefetch,
     Store,
 )
 from nvfpy.schedule.coordinates import Coordinates, Space
@@ -55,6 +56,7 @@ class _Emitter:
         self.held: dict[int, Held] = {}
         self.states: dict[int, Sequence[Expr]] = {}
         self.tiles = {tile.value: tile for tile in recipe.tiles}
+        self.ahead = {each.value: Prefetch(self.space.variables[each.axis], each.stages) for each in recipe.ahead}
         self.copies: dict[int, tuple[TileCopy, Region]] = {}
         self.buffers = [
             Buffer(slot.name, slot.dtype, "global", self.space.size(slot.span, f"{slot.name}_size"), "tensor", number)
@@ -126,7 +128,7 @@ class _Emitter:
         depth = self.region.depth
         for leaf in self.with_role("serial"):
             if self.space.is_along(leaf) == along:
-                self.region = Region(self.region, self.space.variables[leaf.axis], self.space.extents[leaf.axis])
+                self.region = Region(self.region, self.steps([leaf])[0], leaf.axis in self.recipe.alternating)
         return depth
 
     def close(self, depth: int) -> None:
@@ -265,13 +267,16 @@ class _Emitter:
 
     def read(self, position: int, value: s.Read, region: Region, wave: int) -> None:
         source, mask = Ref(self.buffers[value.tensor], *self.at.terms(value.at)), self.mask(value.axes, value.at)
+        prefetch = self.ahead.get(position)
         if position in self.tiles:
             if position not in self.copies:
                 self.copies[position] = self.tile_copy(position, value), region
-                self.copies[position][0].fill(region, wave)
-            source, wave = self.copies[position][0].own_element, wave + 2
+                with region.prefetching(prefetch):
+                    self.copies[position][0].fill(region, wave)
+            source, wave, prefetch = self.copies[position][0].own_element, wave + 2, None
         var = Var(f"{value.origin.name}_in", value.dtype)
-        region.add(Load(var, source, mask, origin=value.origin), self.access_tile(value.axes, source), wave, LOADS)
+        load = Load(var, source, mask, origin=value.origin, prefetch=prefetch)
+        region.add(load, self.access_tile(value.axes, source), wave, LOADS)
         self.held[position] = Held(var, region, wave)
 
     def write(self, position: int, value: s.Write, operands: tuple[Expr, ...], wave: int) -> None:

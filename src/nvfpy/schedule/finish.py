@@ -9,7 +9,7 @@ from attrs import frozen
 
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import MAX_BLOCKS, VECTOR_BYTES, WARP
-from nvfpy.schedule.recipe import TILE, Align, Leaf, Merge, Recipe, SharedTile, Split
+from nvfpy.schedule.recipe import TILE, Ahead, Align, Leaf, Merge, Recipe, SharedTile, Split
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 from nvfpy.schedule.second_kernel import split_at_reductions
 from nvfpy.segment.stage import Affine, Lookup, Quotient, Stage, Window, affines_of
@@ -35,6 +35,9 @@ class ScheduledStage:
 def finish(schedule: Schedule, family: str) -> ScheduledStage:
     leaves = schedule._leaves
     _check_reductions(schedule)
+    for load, (axis, _) in schedule._ahead.items():
+        if why := schedule._why_not_ahead(load, axis):
+            raise ScheduleError(f"the {load} can no longer run ahead along {axis}: {why}")
     blocks = schedule._extent("block", "cluster")
     if blocks > MAX_BLOCKS:
         raise ScheduleError(f"{schedule} needs {blocks} blocks and the limit is {MAX_BLOCKS}; leave an axis serial")
@@ -55,6 +58,8 @@ def finish(schedule: Schedule, family: str) -> ScheduledStage:
         schedule._grid_method if shared else "last_block",
         schedule._resident_blocks,
         frozenset(schedule._requests),
+        tuple([Ahead(load._value, axis._number, stages) for load, (axis, stages) in schedule._ahead.items()]),
+        tuple([axis._number for axis in dict.fromkeys(schedule._alternating)]),
     )
     alone = bool(schedule.reductions or recipe.tiles or recipe.requests or recipe.resident_blocks)
     alone |= schedule._extent("cluster") > 1
@@ -150,15 +155,6 @@ def _check_scan(schedule: Schedule, own: list[Axis], spread: list[Axis]) -> None
         raise ScheduleError(f"in a scan across blocks, {spread} must be the fastest of the block axes")
 
 
-def _touches(schedule: Schedule, access: Access) -> int:
-    """The stage's axes that the access varies with, counting those that shift an aligned one."""
-    axes = access._axes
-    for transform in schedule._transforms:
-        if isinstance(transform, Align) and axes >> transform.axis & 1:
-            axes |= sum(1 << atom for atom, _ in transform.at.terms if isinstance(atom, int))
-    return axes
-
-
 def _kept(schedule: Schedule, access: Access) -> int:
     loops = [axis for axis in schedule._leaves if axis.role == "serial" and axis.along and axis._roots & access._axes]
     if loops:
@@ -177,7 +173,7 @@ def _is_innermost_part(schedule: Schedule, axis: Axis, access: Access) -> bool:
 
 def _tile(schedule: Schedule, access: Access) -> SharedTile:
     """The tile's axes are the largest ones that lie wholly within a block."""
-    touched = _touches(schedule, access)
+    touched = schedule._touches(access)
 
     def is_local(axis: Axis) -> bool:
         return all(leaf.role == "thread" or leaf.role in TILE for leaf in _by_significance(schedule, axis))
@@ -227,6 +223,8 @@ def _tile(schedule: Schedule, access: Access) -> SharedTile:
 def _fits_32_bits(schedule: Schedule, stage: Stage) -> bool:
     """Whether every count and offset stays within int32, even in the masked steps past the end of an axis."""
     reach = {axis._number: axis.extent for axis in schedule._leaves}
+    for loop, stages in schedule._ahead.values():
+        reach[loop._number] = loop.extent + stages
     for transform in reversed(schedule._transforms):
         match transform:
             case Split(axis, outer, inner):

@@ -71,6 +71,14 @@ class SharedTile(NamedTuple):
     flat: bool
 
 
+class Ahead(NamedTuple):
+    """The load `value` runs ahead in the loop over `axis`: in registers, or in a shared ring of several `stages`."""
+
+    value: int
+    axis: int
+    stages: int
+
+
 @frozen(cache_hash=True)
 class Recipe:
     structure: Structure
@@ -85,3 +93,5 @@ class Recipe:
     grid_method: GridMethod = "last_block"
     resident_blocks: int = 0
     requests: frozenset[str] = frozenset()
+    ahead: tuple[Ahead, ...] = ()
+    alternating: tuple[int, ...] = ()  # Serial axes whose iterations take turns between two sets of shared buffers.

@@ -113,6 +113,8 @@ class Schedule:
         self._numbers = list(self._stage.numbers)
         self._transforms: list[Transform] = []
         self._staged: dict[Access, str] = {}
+        self._ahead: dict[Access, tuple[Axis, int]] = {}
+        self._alternating: list[Axis] = []
         self._factored: list[Axis] = []
         self._grid_method: GridMethod = "last_block"
         self._resident_blocks = 0
@@ -385,6 +387,49 @@ class Schedule:
         self._require_access(access)
         self._staged.pop(access, None)
 
+    # Overlapping iterations.
+
+    def rotate(self, axis: Axis, *loads: Access) -> None:
+        """Issue loads one iteration of a serial axis ahead, into registers of their own. By default, all that can be."""
+        self._require_serial(axis, "rotate")
+        able = [load for load in self.loads if not self._why_not_ahead(load, axis)]
+        for load in loads:
+            self._require_access(load)
+            if why := self._why_not_ahead(load, axis):
+                raise ScheduleError(f"cannot rotate the {load} along {axis}: {why}. The loads that can be are {able}")
+        if not able:
+            raise ScheduleError(f"cannot rotate {axis}: it is the innermost serial loop of no load that can run ahead")
+        self._ahead.update(dict.fromkeys(loads or able, (axis, 1)))
+        self._requests.add("loop_rotation")
+
+    def alternate(self, axis: Axis) -> None:
+        """Let a serial axis's iterations take turns between two sets of shared buffers, which saves a barrier in each."""
+        self._require_serial(axis, "alternate")
+        self._alternating.append(axis)
+        self._requests.add("alternate_buffers")
+
+    def _touches(self, access: Access) -> int:
+        """The stage's axes that the access varies with, counting those that shift an aligned one."""
+        axes = access._axes
+        for transform in self._transforms:
+            if isinstance(transform, Align) and axes >> transform.axis & 1:
+                axes |= sum(1 << atom for atom, _ in transform.at.terms if isinstance(atom, int))
+        return axes
+
+    def _why_not_ahead(self, load: Access, axis: Axis) -> str:
+        values = self._stage.structure.values
+        loops = [leaf for leaf in self._leaves if leaf.role == "serial" and leaf._roots & self._touches(load)]
+        loops.sort(key=lambda leaf: leaf.along)
+        if load.is_store:
+            return "only loads run ahead"
+        if values[load._value].operands:
+            return "its addresses depend on data"
+        if any(values[store._value].tensor == values[load._value].tensor for store in self.stores):
+            return "the stage also writes that array"
+        if loops[-1:] != [axis]:
+            return f"its innermost serial loop is {loops[-1]}" if loops else "it is in no serial loop"
+        return ""
+
     # The kernel as a whole.
 
     def across_blocks(self, method: GridMethod) -> None:
@@ -428,6 +473,11 @@ class Schedule:
             raise ScheduleError(f"cannot {verb} {axis!r}: it is not one of the current axes, {self._leaves}")
 
     def _require_free(self, axis: Axis, verb: str) -> None:
+        self._require_serial(axis, verb)
+        if axis in self._alternating or any(axis is loop for loop, _ in self._ahead.values()):
+            raise ScheduleError(f"cannot {verb} {axis}: its iterations already overlap; shape the loops first")
+
+    def _require_serial(self, axis: Axis, verb: str) -> None:
         self._require_current(axis, verb)
         if axis.role != "serial":
             free = [other for other in self._leaves if other.role == "serial"]

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
+from attrs import evolve
+
 from nvfpy.ir.expr import Expr, Var
-from nvfpy.ir.kernel import Loop, Placed, Statement
+from nvfpy.ir.kernel import Load, Loop, Placed, Prefetch, Statement
 
 # Within one wave, all loads come first, so that they are in flight together.
 LOADS, COMPUTES, STORES = range(3)
 
 
 class Step(NamedTuple):
-    """One unrolled or vector loop of a thread's tile."""
+    """One loop; in a thread's tile, an unrolled or a vector one."""
 
     var: Var
     extent: Expr
@@ -31,12 +34,12 @@ class _Pending(NamedTuple):
 class Region:
     """The body of a serial loop, or of the kernel. A child's statements join its parent's when it is closed."""
 
-    def __init__(self, parent: Region | None = None, var: Var | None = None, extent: Expr | None = None) -> None:
+    def __init__(self, parent: Region | None = None, loop: Step | None = None, alternates: bool = False) -> None:
         self.parent = parent
         self.nests: Iterator[int] = parent.nests if parent else count()
         self.loops: tuple[Loop, ...] = ()
-        if parent and var and extent:
-            self.loops = (*parent.loops, Loop(var, extent, "serial", next(self.nests)))
+        if parent and loop:
+            self.loops = (*parent.loops, Loop(loop.var, loop.extent, "serial", next(self.nests), alternates))
         self.statements: list[Statement] = []
         self._pending: list[_Pending] = []
 
@@ -47,6 +50,15 @@ class Region:
     def add(self, statement: Statement, tile: Sequence[Step] = (), wave: int = 0, turn: int = COMPUTES) -> None:
         """Queue a statement. It may use those of earlier waves, of earlier turns, and of its own turn and tile."""
         self._pending.append(_Pending(wave, turn, tuple(tile), statement))
+
+    @contextmanager
+    def prefetching(self, prefetch: Prefetch | None) -> Iterator[None]:
+        """Mark the loads that are queued meanwhile."""
+        start = len(self._pending)
+        yield
+        for place, item in enumerate(self._pending[start:] if prefetch else (), start):
+            if isinstance(item.statement, Load):
+                self._pending[place] = item._replace(statement=evolve(item.statement, prefetch=prefetch))
 
     def flush(self) -> None:
         """Fix the order of what is queued. Later statements get loops of their own."""

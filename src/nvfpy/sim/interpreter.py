@@ -216,6 +216,11 @@ class Batch:
         if not self.idle:
             self.put(statement.target, self.value(statement.value), self.active)
 
+    def move(self, move: ir.Move) -> None:
+        buffer, offset = self.register(move.source, move.width)
+        for step in range(move.width):
+            self.put(move.target, self.get(buffer, offset + step), self.active, step)
+
     def load(self, load: ir.Load) -> None:
         wanted, loaded = self.active, []
         if not self.idle:
@@ -348,6 +353,7 @@ class Batch:
 
 _STEPS: dict[type, Any] = {
     ir.Assign: Batch.assign,
+    ir.Move: Batch.move,
     ir.Load: Batch.load,
     ir.Store: Batch.store,
     ir.AtomicAdd: Batch.atomic_add,
