@@ -1,4 +1,7 @@
-"""From recipes to code. Each step happens on first use, and once for all launches that have the same key."""
+"""From recipes to code. Each step happens on first use, and once for all launches that have the same key.
+
+What one process compiled, the next finds in the disk cache, and so it neither lowers nor runs NVRTC.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,15 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import lru_cache
 
+from nvfpy.codegen import cache, entries
 from nvfpy.codegen.interface import Interface
-from nvfpy.codegen.nvrtc import Binary, compile_cuda
+from nvfpy.codegen.keys import key_for
+from nvfpy.codegen.nvrtc import Binary, compile_cuda, start_up
 from nvfpy.codegen.printer import print_cuda
 from nvfpy.counters import COUNTERS
 from nvfpy.ir.kernel import KernelIR
 from nvfpy.passes.manager import Pipeline, Step, run_passes
+from nvfpy.passes.pipeline import default
 from nvfpy.progress import status_line
 from nvfpy.schedule.launches import emit_launch
 from nvfpy.schedule.recipe import Recipe
@@ -31,6 +37,8 @@ class Code:
         self._ir: KernelIR | None = None
         self._printed: tuple[str, Interface] | None = None
         self._binary: Binary | None = None
+        self._key: str | None = None
+        self._asked_disk = False
         self._compiling = threading.Lock()
 
     @property
@@ -67,17 +75,40 @@ class Code:
 
     @property
     def binary(self) -> Binary:
-        source = self.source
+        source, interface = self._print()
         with self._compiling:
             if self._binary is None:
                 self._binary = compile_cuda(source, self.name, self.arch)
+                if self._key:
+                    entries.store(self._key, entries.Entry(source, interface, self._binary))
             return self._binary
 
     def _print(self) -> tuple[str, Interface]:
-        if self._printed is None:
+        if self._printed is not None:
+            return self._printed
+        with _LOWERING:
+            self.recall()
+            self._printed = self._printed or print_cuda(self.ir)
+            return self._printed
+
+    def recall(self) -> bool:
+        """Whether the code is compiled, here or by an earlier process. The disk is asked once."""
+        if self._binary is None and not self._asked_disk and cache.is_enabled():
             with _LOWERING:
-                self._printed = self._printed or print_cuda(self.ir)
-        return self._printed
+                if not self._asked_disk:
+                    self._ask_disk()
+                    self._asked_disk = True
+        return self._binary is not None
+
+    def _ask_disk(self) -> None:
+        if self.pipeline is default():
+            self._key = key_for("recipes", self.runs, self.name)
+        else:  # No key can describe a user's passes, so they run, and what they print is the key.
+            self._printed = self._printed or print_cuda(self.ir)
+            self._key = key_for("text", self._printed, self.arch)
+        if self._key and (entry := entries.load(self._key)):
+            COUNTERS.disk_hits += 1
+            self._binary, self._printed = entry.binary, (entry.source, entry.interface)
 
 
 code_for = lru_cache(maxsize=1024)(Code)
@@ -85,9 +116,10 @@ code_for = lru_cache(maxsize=1024)(Code)
 
 def compile_all(codes: Iterable[Code]) -> None:
     """Make each code's `binary` ready. This thread lowers one kernel while others compile those before it."""
-    missing = [code for code in dict.fromkeys(codes) if code._binary is None]
+    missing = [code for code in dict.fromkeys(codes) if not code.recall()]
     if not missing:
         return
+    start_up()
     pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nvfpy-nvrtc")
     try:
         with status_line() as show:
@@ -103,3 +135,5 @@ def compile_all(codes: Iterable[Code]) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
     for each in compiles.values():
         each.result()
+    for code in missing:  # Those with the same text as another.
+        _ = code.binary

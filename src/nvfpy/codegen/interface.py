@@ -59,7 +59,7 @@ class Field(NamedTuple):
     """One parameter. `formula` gives a "value" itself, a "tensor"'s slot, or the elements of scratch memory."""
 
     name: str
-    kind: Literal["value", "tensor", "work", "semaphore"]
+    kind: Literal["value", "tensor", "work", "semaphore", "profile"]
     dtype: str
     formula: Formula
     offset: int  # In bytes, within its piece.
@@ -84,6 +84,8 @@ class Interface:
     runs: Sequence[Run]
     in_tables: bool  # Whether each run is one parameter, rather than each field.
     size: int  # Of all parameters, in bytes.
+    cooperative: bool  # Whether all blocks must be resident at once.
+    watched: tuple[str, ...]  # The labels of instrumented statements.
 
     @property
     def offsets(self) -> list[int]:
@@ -99,7 +101,7 @@ class Arguments:
     blocks: int
     tensors: list[tuple[int, Any]]  # (offset, tensor)
     scalars: list[tuple[int, int, DType]]  # (offset, position among the call's scalars, dtype)
-    scratch: list[tuple[int, str, int]]  # (offset, "work" or "semaphore", bytes)
+    scratch: list[tuple[int, str, int]]  # (offset, kind of field, bytes)
 
 
 def bind(interface: Interface, runs: Sequence[Sequence[Any]]) -> Arguments:
@@ -169,4 +171,14 @@ def interface_of(kernel: KernelIR, name: str, name_of: Callable[[Var | Buffer], 
         stride = -(-offset // POINTER_BYTES) * POINTER_BYTES if in_tables else offset
         runs.append(Run(piece.count, tuple(fields), formula_of(piece.blocks), start, stride))
         start += piece.count * stride + in_tables * 4 * (piece.count + piece.count % 2)
-    return Interface(name, kernel.threads, kernel.cluster, kernel.shared_bytes, tuple(runs), in_tables, start)
+    return Interface(
+        name,
+        kernel.threads,
+        kernel.cluster,
+        kernel.shared_bytes,
+        tuple(runs),
+        in_tables,
+        start,
+        kernel.cooperative,
+        kernel.watched,
+    )
