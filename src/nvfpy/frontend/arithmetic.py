@@ -1,0 +1,120 @@
+"""One elementwise call: promote, broadcast, compute in the working dtype, round."""
+
+import operator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nvfpy.dtypes import BOOL, INT64, UINT64, DType
+from nvfpy.errors import ArgumentError
+from nvfpy.frontend.array import Array
+from nvfpy.frontend.context import current
+from nvfpy.frontend.formulas import FLOAT_POWERS, FORMULAS, WHOLE_POWERS, next_narrow_float
+from nvfpy.frontend.operands import Operand, computed, kind_of, node_as, operand, promoted, shape_of, working_node
+from nvfpy.frontend.promotion import Loop, integer_range, loop_of
+from nvfpy.frontend.shapes import broadcast_shape
+from nvfpy.frontend.views import convert
+from nvfpy.graph.nodes import Constant, Node, Shape
+
+_COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne}
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_LOGICAL = {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")} | {"logical_not": "bitwise_invert"}
+_TYPED_LIKE = {"rsqrt": "sqrt", "sigmoid": "exp", **dict.fromkeys(("erf", "erfc", "erfinv", "lgamma"), "cbrt")}
+
+
+@cache
+def _ufunc(name: str) -> np.ufunc:
+    """The NumPy function whose type rules apply."""
+    return np.conj if name == "round" else getattr(np, _TYPED_LIKE.get(name, name))
+
+
+def elementwise(name: str, *values: Any, dtype: DType | None = None) -> Array:
+    """Apply the function with this array API or NumPy name; in `dtype`, if that is given."""
+    operands = [value if type(value) is Array else operand(value) for value in values]
+    if name in _MIRRORED:
+        name, operands = _MIRRORED[name], operands[::-1]
+    elif name in _LOGICAL:
+        name, dtype = _LOGICAL[name], BOOL
+    loop = loop_of(name, _ufunc(name), (dtype,) * len(operands) if dtype else tuple(map(kind_of, operands)))
+    shape = broadcast_shape(list(map(shape_of, operands)))
+    if name in _COMPARISONS:
+        node = _compare(name, operands, loop, shape)
+    else:
+        node = _compute(name, list(map(working_node, operands, loop.operands)), loop.result, shape)
+    return computed(current().builder.broadcast(node, shape), loop.result)
+
+
+def _compute(name: str, nodes: list[Node], result: DType, shape: Shape) -> Node:
+    builder, work = current().builder, nodes[0].dtype
+    if work.kind != "c":
+        if name in FORMULAS:
+            return FORMULAS[name](*map(Array, nodes)).node
+        if name == "nextafter" and result.is_narrow_float:
+            return next_narrow_float(Array(nodes[0]), Array(nodes[1]), result).node
+        if name == "pow" and isinstance(nodes[1], Constant) and (power := _constant_power(nodes[0], nodes[1].value)):
+            return power
+    nodes = [builder.broadcast(node, shape) if node.shape else node for node in nodes]
+    if work.kind != "c":
+        return builder.apply(name, *nodes)
+    from nvfpy.frontend.extensions.complex_math import complex_op
+
+    return complex_op(builder, "pow" if name == "float_power" else name, *nodes)
+
+
+def _constant_power(base: Node, exponent: float) -> Node | None:
+    if base.dtype.kind == "i" and exponent < 0:
+        raise ArgumentError(f"integers cannot be raised to the negative power {exponent}; convert them to a float")
+    formula = (FLOAT_POWERS if base.dtype.kind == "f" else WHOLE_POWERS).get(exponent)
+    return formula(Array(base)).node if formula else None
+
+
+def _compare(name: str, operands: list[Operand], loop: Loop, shape: Shape) -> Node:
+    builder, dtype = current().builder, loop.operands[0]
+    if dtype.kind in "iu":
+        return _compare_integers(name, operands, loop, shape)
+    # A number is rounded even under `widen_halves`, so that x == 0.1 finds the elements that were set to 0.1.
+    arrays = [each if type(each) is Array else Array(node_as(each, dtype)) for each in operands]
+    return builder.broadcast(_compute(name, [working_node(each, dtype) for each in arrays], BOOL, shape), shape)
+
+
+def _compare_integers(name: str, operands: list[Operand], loop: Loop, shape: Shape) -> Node:
+    """Integers compare by value, even where no dtype holds both sides."""
+    builder, dtypes = current().builder, list(loop.operands)
+
+    def outcome(side: int, number: int) -> bool:
+        """The result where this side is below (-1) or above (1) everything that the other can be."""
+        return _COMPARISONS[name](*((number, 0) if side == 0 else (0, number)))
+
+    def unless_negative(side: int, negative: Node, sizes: list[Node]) -> Node:
+        verdict = builder.constant(outcome(side, -1), BOOL)
+        return _compute("where", [negative, verdict, _compute(name, sizes, BOOL, shape)], BOOL, shape)
+
+    for side, each in enumerate(operands):
+        low, high = integer_range(dtypes[side])
+        if type(each) is int and not low <= each <= high:
+            if type(other := operands[1 - side]) is int:
+                return builder.constant(_COMPARISONS[name](*operands), BOOL)
+            if type(other) is Array:
+                return builder.constant(outcome(side, each), BOOL)
+        elif type(each) not in (Array, int, bool) and kind_of(each) is int:  # Its size is not known until the call.
+            if dtypes[side] is not UINT64:
+                dtypes = [INT64, INT64]
+                break
+            sizes = [node_as(abs(each) if other is each else other, UINT64) for other in operands]
+            return unless_negative(side, node_as(each < 0, BOOL), sizes)
+    nodes = list(map(node_as, operands, dtypes))
+    if dtypes[0] is dtypes[1]:
+        return _compute(name, nodes, BOOL, shape)
+    side = dtypes.index(INT64)
+    negative = builder.apply("less", nodes[side], builder.constant(0, INT64))
+    return unless_negative(side, negative, [convert(builder, node, UINT64) for node in nodes])
+
+
+def select(condition: Any, chosen: Any, otherwise: Any) -> Array:
+    builder = current().builder
+    operands = [operand(condition), operand(chosen), operand(otherwise)]
+    shape = broadcast_shape(list(map(shape_of, operands)))
+    choices, dtype = promoted(operands[1:])
+    nodes = [builder.broadcast(node, shape) for node in (node_as(operands[0], BOOL), *choices)]
+    return Array(builder.apply("where", *nodes), dtype)

@@ -1,0 +1,78 @@
+"""Reading and writing the elements that index arrays pick."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from nvfpy.dtypes import COMPLEX_PART, INT32, INT64, DType
+from nvfpy.errors import IndexingError
+from nvfpy.frontend.array import Array
+from nvfpy.frontend.context import current
+from nvfpy.frontend.operands import as_array, computed, promoted
+from nvfpy.frontend.promotion import working
+from nvfpy.frontend.views import convert
+from nvfpy.graph.nodes import Dims, Node, Shape, row_major
+
+
+class Selection(NamedTuple):
+    """Which elements of an array are meant, in the terms of `Gather` and `Scatter`."""
+
+    shape: Shape
+    indices: list[Node]
+    strides: Shape
+    picks: Dims
+
+    @classmethod
+    def of(cls, source: Shape, shape: Shape, follows: Sequence[int | None], indices: dict[int, Node]) -> "Selection":
+        """Each axis of `shape` `follows` an axis of the source or none; `indices` give positions along the others."""
+        builder, strides = current().builder, row_major(source)
+        if 0 not in shape and any(source[axis] == 0 for axis in indices):
+            raise IndexingError(f"nothing can be picked from an empty axis of shape {source}")
+        return cls(
+            shape,
+            [builder.broadcast(index, shape) for index in indices.values()],
+            tuple(0 if axis is None or source[axis] == 1 else strides[axis] for axis in follows),
+            tuple((source[axis], strides[axis]) for axis in indices),
+        )
+
+
+def index_array(value: Any, extent: int) -> Array:
+    """An array of integer positions along an axis. Those that are known already are checked."""
+    if isinstance(value, (list, tuple, range)) and not len(value):
+        return Array(current().builder.full((0,), 0, INT64))
+    array = as_array(value)
+    if array.element.kind not in "iu":
+        raise IndexingError(f"an index array must hold integers, not {array.element}; convert it with astype")
+    known = value if isinstance(value, (list, tuple, range)) else [value]
+    for position in known:
+        if isinstance(position, (int, np.integer)) and not -extent <= position < extent:
+            raise IndexingError(f"index {position} is out of range for an axis of size {extent}")
+    return array
+
+
+def gather(source: Array, selection: Selection) -> Array:
+    builder = current().builder
+    if 0 in selection.shape:
+        return Array(builder.full(selection.shape, 0, source.element))
+    return Array(builder.gather(source.value, *selection[1:]), source.element, is_scalar=not selection.shape)
+
+
+def scatter(base: Array, selection: Selection, values: Array, mode: Literal["set", "add"]) -> Array:
+    """A copy of `base` with `values`, of its dtype, written or added at the selection."""
+    builder = current().builder
+    (whole, part), dtype = promoted([base, values])
+    part = builder.broadcast(part, selection.shape)
+    if mode == "set":
+        return Array(builder.scatter(whole, part, *selection[1:]), dtype)
+
+    def add(whole: Node, part: Node, dtype: DType) -> Node:
+        work = INT32 if dtype.kind in "biu" and dtype.itemsize < 4 else working(dtype)  # What atomics exist for.
+        return builder.scatter(convert(builder, whole, work), convert(builder, part, work), *selection[1:], "add")
+
+    if dtype.kind != "c":
+        return computed(add(whole, part, dtype), dtype)
+    sums = [
+        add(builder.apply(name, whole), builder.apply(name, part), COMPLEX_PART[dtype]) for name in ("real", "imag")
+    ]
+    return computed(builder.apply("complex", *sums), dtype)
