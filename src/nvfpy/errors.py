@@ -55,3 +55,11 @@ class SimulationError(Error, RuntimeError):
 
 class IndexOutOfRange(SimulationError, IndexError):
     """The simulator met an index array with a value out of range."""
+
+
+class RangeError(Error, OverflowError):
+    """A Python number that does not fit the dtype it must take."""
+
+
+class OutOfMemory(DeviceError, MemoryError):
+    """The GPU has no room for a result or a temporary. Later calls are unaffected."""

@@ -3,38 +3,57 @@
 from __future__ import annotations
 
 import functools
-import os
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from nvfpy.dtypes import DType
+from nvfpy.dtypes import COMPLEX_PART, UINT64, DType
+from nvfpy.frontend.numbers import KINDS, Ledger, Number, concrete, convert
+from nvfpy.frontend.origins import users_line as users_line
+from nvfpy.frontend.scalars import Scalars
 from nvfpy.graph.builder import Builder
 from nvfpy.graph.nodes import Node
-from nvfpy.ir.kernel import Origin
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
 
 class Trace:
-    def __init__(self, widen_halves: bool = False) -> None:
+    def __init__(self, widen_halves: bool = False, ledger: Ledger | None = None) -> None:
         self.builder = Builder(users_line)
         self.widen_halves = widen_halves
+        self.ledger = ledger or Ledger()
+        self.scalars = Scalars(self.builder)
 
     def as_array(self, value: Any) -> Any:
-        """The traced array for a NumPy, torch, CuPy or JAX array that the function got hold of; None if it is not one."""
+        """The traced array for a NumPy, torch, CuPy or JAX array that the function got hold of; else None."""
         return None
+
+    def inline(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs the function behind a jitted one as part of this trace."""
+        return function(*args, **kwargs)
 
     def number_kind(self, value: Any) -> type | None:
         """bool, int, float or complex for a weak Python number, constant or run-time; None for anything else."""
-        return type(value) if type(value) in (bool, int, float, complex) else None
+        if value.__class__ in KINDS:
+            return value.__class__
+        if hasattr(value, "dtype"):  # NumPy's float64 is a subclass of float, but is not weak.
+            return None
+        return next((kind for kind in KINDS if isinstance(value, kind)), None)
 
     def number_node(self, value: Any, dtype: DType) -> Node:
         """The 0-d node for such a number, as `dtype`."""
-        return self.builder.constant(value, dtype)
+        if type(value) is not Number or value.ledger is not self.ledger:
+            value = concrete(value)
+            return self.builder.constant(convert(value, dtype) if dtype.kind in "iu" else value, dtype)
+        if dtype.kind == "c":
+            parts = [self.number_node(part, COMPLEX_PART[dtype]) for part in (value.real, value.imag)]
+            return self.builder.apply("complex", *parts)
+        return self.scalars.number(value, dtype)
+
+    def random_state(self) -> tuple[Node, Node]:
+        """Reserves a draw: the 0-d uint64 seed, and an offset that no other draw or call gets."""
+        seed, offset, draw = self.scalars.draw()
+        return seed, self.builder.apply("add", offset, self.builder.constant(draw, UINT64)) if draw else offset
 
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -49,19 +68,14 @@ def current() -> Trace:
 def traceable(function: F) -> F:
     """Outside `jit`, the function runs at once as a program of its own."""
 
+    @functools.cache
+    def alone() -> Callable[..., Any]:
+        from nvfpy.frontend.jit import jit  # It imports the array functions, which import this module.
+
+        return jit(function)
+
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if ACTIVE.get() is not None:
-            return function(*args, **kwargs)
-        from nvfpy.frontend.jit import jit
-
-        return jit(function)(*args, **kwargs)
+        return (alone() if ACTIVE.get() is None else function)(*args, **kwargs)
 
     return dispatch  # type: ignore[return-value]
-
-
-def users_line() -> Origin:
-    frame: Any = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno) if frame else Origin()

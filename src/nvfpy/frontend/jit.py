@@ -1,40 +1,233 @@
-"""`jit`: traces a function for the arrays it is called with, and runs the plan."""
+"""`jit`: traces a function for the arguments it is called with, keeps the plans, and runs them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, overload
+
+import numpy as np
+from attrs import evolve
 
 from nvfpy.compiler import compile_graph
-from nvfpy.counters import COUNTERS
-from nvfpy.dtypes import dtype_of
-from nvfpy.frontend.array import Array
-from nvfpy.frontend.context import ACTIVE, Trace
+from nvfpy.errors import ArgumentError, TraceError
+from nvfpy.frontend.arguments import Spec, gather, parameter_names
+from nvfpy.frontend.captures import Captures, Wrapper
+from nvfpy.frontend.context import ACTIVE
+from nvfpy.frontend.program import Program
+from nvfpy.frontend.tracing import Call, trace
+from nvfpy.frontend.variant import MISS, Variant
 from nvfpy.gpu import typical_gpu
-from nvfpy.graph.nodes import Graph, Output
 from nvfpy.options import Options
-from nvfpy.sim.execute import simulate_plan
+from nvfpy.passes import Pipeline, default
+from nvfpy.plan import Plan
+from nvfpy.runtime.placement import check_device_name, gpu_present, place, warn
+
+MAX_PLANS = 256  # For each function. The oldest goes first; its kernels stay compiled.
+
+_compiling = threading.RLock()  # One thread at a time traces and lowers. Warm calls take no lock.
+_active_trace = ACTIVE.get
 
 
-def jit(fn: Callable[..., Any], **choices: Any) -> Callable[..., Any]:
-    options = Options(**choices)
+def _new_lock() -> None:
+    global _compiling
+    _compiling = threading.RLock()
 
-    def call(*arrays: Any) -> Any:
-        trace = Trace()
-        traced = []
-        for position, array in enumerate(arrays):
-            strides = tuple(stride // array.itemsize for stride in array.strides)
-            name, misalignment = f"x{position}", array.ctypes.data % 16
-            traced.append(Array(trace.builder.input(name, array.shape, dtype_of(array.dtype), strides, misalignment)))
-        token = ACTIVE.set(trace)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock)
+
+
+@overload
+def jit(fn: Callable[..., Any], **options: Any) -> Jitted: ...
+@overload
+def jit(fn: None = None, **options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(  # type: ignore[misc]
+    fn: Callable[..., Any] | None = None,
+    *,
+    device: str | None = None,
+    math: Any = "default",
+    widen_halves: bool = False,
+    static_shapes: bool = False,
+    schedule: Callable[[Any], object] | None = None,
+    passes: Pipeline | None = None,
+    dump: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Compiles a function of arrays into fused CUDA kernels. Use it as a decorator, with or without options.
+
+    device: "cuda", "cuda:N" or "sim". By default NVFPY_DEVICE, else where the arrays are, else the GPU if any.
+    math: "default", "strict" (no FMA, no approximation) or "fast".
+    widen_halves: carry 16-bit intermediates in float32, and round only at outputs and explicit casts.
+    static_shapes: compile each set of sizes into its own kernels.
+    schedule: a function that schedules each stage in place of the heuristics.
+    passes: a pipeline to use in place of `passes.default()`.
+    dump: a directory that receives each step of the compilation. By default NVFPY_DUMP.
+    """
+    check_device_name(device)
+    options = Options(math, bool(static_shapes), schedule, default() if passes is None else passes, dump)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        if not callable(function):
+            raise ArgumentError(f"jit takes a function, not {type(function).__name__}; its options are keywords")
+        return Jitted(function, options, device, bool(widen_halves))
+
+    return decorate if fn is None else decorate(fn)
+
+
+class Jitted(Wrapper):
+    """A compiled function. It traces once for each kind of arguments that it meets."""
+
+    def __init__(self, function: Callable[..., Any], options: Options, device: str | None, widen_halves: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._name = str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+        self._options, self._device, self._widen_halves = options, device, widen_halves
+        self._variants: dict[Hashable, tuple[Variant, ...]] = {}
+        self._ages: deque[Hashable] = deque()  # The key of each variant, oldest first.
+        self._scene: tuple[Captures, object] | None = None  # The last reading, and a token for its key.
+        self._tokens: dict[Hashable, object] = {}
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self._name}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> str:
+        """Pickled and copied as functions are: by name."""
+        return getattr(self, "__qualname__", self._name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        outer = _active_trace()
+        if outer is not None:
+            return outer.inline(self.__wrapped__, args, kwargs)
+        scene = self._scene
+        if scene is None or not scene[0].hold():
+            scene = self._read_captures()
+        captures, token = scene
+        parts: list[Any] = [token]
+        arrays: list[Any] = []
+        addresses: list[int] = []
+        numbers: list[Any] = []
+        keep: list[Any] = []
         try:
-            COUNTERS.traces += 1
-            result = fn(*traced)
-        finally:
-            ACTIVE.reset(token)
-        outputs = tuple(Output(each.node) for each in (result if isinstance(result, tuple) else (result,)))
-        plan = compile_graph(Graph(fn.__name__, tuple(trace.builder.inputs), outputs), typical_gpu("sm_90"), options)
-        values = simulate_plan(plan, arrays).outputs
-        return values if isinstance(result, tuple) else values[0]
+            gather(args, parts, arrays, addresses, numbers, keep)
+            if kwargs:
+                parts.append(tuple(kwargs))
+                gather(kwargs.values(), parts, arrays, addresses, numbers, keep)
+            if captures.arrays:
+                gather(captures.arrays, parts, arrays, addresses, numbers, keep)
+        except Exception:
+            self._take_apart(args, kwargs)  # Raises an error that names the argument.
+            raise
+        key = tuple(parts)
+        tried = self._variants.get(key, ())
+        for variant in tried:
+            result = variant.run(arrays, addresses, numbers, keep)
+            if result is not MISS:
+                return result
+        for variant in self._compile(key, tried, captures, args, kwargs):
+            result = variant.run(arrays, addresses, numbers, keep)
+            if result is not MISS:
+                return result
+        raise TraceError(f"something that {self._name} uses changed while it was being traced")
 
-    return call
+    def lower(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> Program:
+        """Compiles for these arrays or specs without running. `arch` defaults to the GPU present, else "sm_90"."""
+        with _compiling:
+            return self._lower(self._take_apart(args, kwargs), arch)
+
+    def _lower(self, call: Call, arch: str | None = None) -> Program:
+        gpu = None if arch is None else typical_gpu(arch)
+        traced = trace(call, self._name, self._widen_halves)
+        gpu = gpu or gpu_present(traced.arguments, self._chosen_device())
+        return Program(compile_graph(traced.graph, gpu, self._chosen_options()), traced, call, self._take_apart)
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, list[np.ndarray], list[Any]]:
+        """The plan for a call, host copies of its inputs, and its scalars."""
+        with _compiling:
+            call = self._take_apart(args, kwargs)
+            program = self._lower(call)
+        return program._plan, *program._prepare(call)
+
+    def _read_captures(self) -> tuple[Captures, object]:
+        captures = Captures(self.__wrapped__)
+        if len(self._tokens) >= MAX_PLANS and captures.key not in self._tokens:
+            self._tokens = dict(list(self._tokens.items())[1:])
+        self._scene = scene = captures, self._tokens.setdefault(captures.key, object())
+        return scene
+
+    @functools.cached_property
+    def _name_of(self) -> Callable[[int], str]:
+        return parameter_names(self.__wrapped__)
+
+    def _take_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        scene = self._scene
+        captures = scene[0] if scene and scene[0].hold() else self._read_captures()[0]
+        return Call(captures, args, kwargs, self._name_of)
+
+    def _chosen_device(self) -> str | None:
+        if self._device is not None:
+            return self._device
+        device = os.environ.get("NVFPY_DEVICE") or None
+        check_device_name(device, "NVFPY_DEVICE")
+        return device
+
+    def _chosen_options(self) -> Options:
+        dump = os.environ.get("NVFPY_DUMP")
+        return evolve(self._options, dump=dump) if dump and self._options.dump is None else self._options
+
+    def _compile(
+        self, key: Hashable, tried: tuple[Variant, ...], captures: Captures, args: tuple[Any, ...], kwargs: dict
+    ) -> Iterator[Variant]:
+        """Yields what other threads compiled while this one waited, and then a variant for this very call."""
+        while True:
+            with _compiling:
+                others = [variant for variant in self._variants.get(key, ()) if variant not in tried]
+                if not others:
+                    own = self._new_variant(Call(captures, args, kwargs, self._name_of))
+                    self._remember(key, own)
+                    break
+            yield from others
+            tried = (*tried, *others)
+        yield own
+
+    def _new_variant(self, call: Call) -> Variant:
+        if any(type(array) is Spec for array in call.arrays):
+            raise ArgumentError(f"a spec has no data to run on; pass it to {self._name}.lower")
+        traced = trace(call, self._name, self._widen_halves)
+        placement = place(traced.arguments, self._chosen_device(), traced.library)
+        if placement.device is not None:
+            _warn_of_missing_passes(self._options.passes)
+        return Variant(traced, compile_graph(traced.graph, placement.gpu, self._chosen_options()), placement)
+
+    def _remember(self, key: Hashable, variant: Variant) -> None:
+        self._variants[key] = (variant, *self._variants.get(key, ()))
+        self._ages.append(key)
+        if len(self._ages) > MAX_PLANS:
+            oldest = self._ages.popleft()
+            if remaining := self._variants[oldest][:-1]:
+                self._variants[oldest] = remaining
+            else:
+                del self._variants[oldest]
+
+
+class _Method(functools.partial):
+    """A jitted function bound to an instance."""
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Program:
+        return self.func.lower(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.func._prepare((*self.args, *args), kwargs)  # type: ignore[attr-defined]
+
+
+def _warn_of_missing_passes(pipeline: Pipeline) -> None:
+    if pipeline is default():
+        return
+    present = {*pipeline.names, *pipeline._heirs}
+    missing = [each.name for each in default().passes if not each.optional and each.name not in present]
+    if missing:
+        warn(f"the pipeline lacks {', '.join(missing)}, so results on a GPU may be wrong; device='sim' shows the fault")

@@ -1,0 +1,249 @@
+"""The globals and closure cells that a function names, and those of the plain functions it names in turn."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sysconfig
+from collections.abc import Callable, Hashable, Sequence
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nvfpy.errors import Error, TraceError
+from nvfpy.frontend.numbers import KINDS, exactly
+from nvfpy.frontend.origins import PACKAGE
+from nvfpy.runtime.libraries import library_of
+
+_UNBOUND = object()
+_EQUAL_BY_VALUE = (str, bytes, range, np.dtype)
+_LIBRARIES = ("numpy", "torch", "jax", "cupy", "ml_dtypes")
+
+
+class Wrapper:
+    """A callable that stands for `__wrapped__` inside a trace."""
+
+    __wrapped__: Callable[..., Any]
+
+
+class Identity:
+    """A key that equals only one for the same object, which it keeps alive."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Identity and other.value is self.value
+
+
+def static_key(value: Any) -> Hashable:
+    """Equal for two values only if a trace cannot tell them apart, changes inside an object aside."""
+    if type(value) in KINDS:
+        return exactly(value)
+    if isinstance(value, np.generic):
+        return type(value), value.tobytes()
+    if isinstance(value, _EQUAL_BY_VALUE):
+        return type(value), value
+    if type(value) is tuple:
+        return tuple, *map(static_key, value)
+    if type(value) is MethodType:  # Each look-up makes a new one.
+        return Identity(value.__func__), Identity(value.__self__)
+    return Identity(value)
+
+
+class _Variable(NamedTuple):
+    """A global in the namespace `home`, or the closure cell `home`."""
+
+    home: Any
+    name: str
+
+    @property
+    def place(self) -> tuple[int, str]:
+        return id(self.home), self.name
+
+    def read(self) -> Any:
+        if type(self.home) is not CellType:
+            return self.home.get(self.name, _UNBOUND)
+        try:
+            return self.home.cell_contents
+        except ValueError:
+            return _UNBOUND
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The globals that the code reads, and the globals and cells that it assigns. Inner functions count."""
+    instructions = list(dis.get_instructions(code))
+    read = [each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    assigned = {each.argval for each in instructions if each.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            read += _names_in(inner)[0]
+            assigned |= _names_in(inner)[1]
+    return tuple(dict.fromkeys(read)), frozenset(assigned)
+
+
+def _variables_of(function: FunctionType) -> list[_Variable]:
+    code = function.__code__
+    cells = [_Variable(cell, name) for cell, name in zip(function.__closure__ or (), code.co_freevars)]
+    return cells + [_Variable(function.__globals__, name) for name in _names_in(code)[0]]
+
+
+@functools.cache
+def _standard_library() -> str:
+    return sysconfig.get_path("stdlib")
+
+
+def _users_function(value: Any) -> FunctionType | None:
+    """The Python function that calling the value runs, unless a library's."""
+    while isinstance(value, functools.partial | MethodType | Wrapper):
+        value = _inner(value)
+    if type(value) is not FunctionType or str(value.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
+        return None
+    file = value.__code__.co_filename
+    is_standard = file.startswith(_standard_library()) and "-packages" not in file
+    return None if is_standard or file.startswith(PACKAGE) else value
+
+
+def _inner(value: Any) -> Any:
+    if isinstance(value, functools.partial):
+        return value.func
+    return value.__func__ if isinstance(value, MethodType) else value.__wrapped__
+
+
+def _is_array(value: Any) -> bool:
+    try:
+        return not isinstance(value, np.generic) and library_of(value) is not None
+    except Error:
+        return False  # The function may never use it as an array. If it does, that use says what is wrong.
+
+
+class Captures:
+    """One reading of the variables. `arrays` go to the function as arguments, and `key` describes the rest."""
+
+    def __init__(self, function: Callable[..., Any], lifts_arrays: bool = True) -> None:
+        self.function = function
+        self.arrays: list[Any] = []
+        self.names: list[str] = []
+        self.functions: dict[FunctionType, list[_Variable]] = {}
+        self._lifted: dict[tuple[int, str], int] = {}  # The position in `arrays` of a variable's value.
+        self._values: dict[tuple[int, str], tuple[_Variable, Any]] = {}
+        self._assigned: set[tuple[int, str]] = set()
+        self._visit(function)
+        self.key = tuple([self._key_of(*each, lifts_arrays) for each in self._values.values()])
+        self._watch()
+
+    def _visit(self, root: Any) -> None:
+        pending = [root]
+        while pending:
+            function = _users_function(pending.pop())
+            if function is None or function in self.functions:
+                continue
+            self.functions[function] = _variables_of(function)
+            for variable in self.functions[function]:
+                pending.append(self._values.setdefault(variable.place, (variable, variable.read()))[1])
+                if variable.name in _names_in(function.__code__)[1]:
+                    self._assigned.add(variable.place)
+
+    def _key_of(self, variable: _Variable, value: Any, lifts_arrays: bool) -> Hashable:
+        if not lifts_arrays or not _is_array(value):
+            return static_key(value)
+        position = next((at for at, array in enumerate(self.arrays) if array is value), len(self.arrays))
+        if position == len(self.arrays):
+            self.arrays.append(value)
+            self.names.append(variable.name)
+        self._lifted[variable.place] = position
+        return position
+
+    def _watch(self) -> None:
+        readings = self._values.values()
+        self._globals = [(*variable, value) for variable, value in readings if type(variable.home) is not CellType]
+        self._cells = [(variable.read, value) for variable, value in readings if type(variable.home) is CellType]
+
+    def hold(self) -> bool:
+        """Whether each variable still holds the very object that it held."""
+        for namespace, name, value in self._globals:
+            if namespace.get(name, _UNBOUND) is not value:
+                return False
+        for read, value in self._cells:  # noqa: SIM110 (a generator would cost as much as the checks)
+            if read() is not value:
+                return False
+        return True
+
+    def accept_own_changes(self) -> None:
+        """After a trace: what the function assigned itself, such as a count of its traces, calls for no new one."""
+        for place in self._assigned - self._lifted.keys():
+            variable = self._values[place][0]
+            self._values[place] = variable, variable.read()
+        self._watch()
+
+    def call(self, traced: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Calls a copy of the function that sees `traced` in place of `arrays`. Other threads see no change."""
+        if not self._lifted:
+            return self.function(*args, **kwargs)
+        copier = _Copier(self.functions, {place: traced[position] for place, position in self._lifted.items()})
+        result = copier.copy(self.function)(*args, **kwargs)
+        copier.publish()
+        return result
+
+
+class _Overlay(dict):
+    """Globals that fall back on a module's."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        super().__init__({name: value for name, value in namespace.items() if name.startswith("__")})
+        self.namespace = namespace
+
+    def __missing__(self, name: str) -> Any:
+        return self.namespace[name]
+
+
+class _Copier:
+    def __init__(self, functions: dict[FunctionType, list[_Variable]], traced: dict[tuple[int, str], Any]) -> None:
+        self._copies: dict[FunctionType, FunctionType] = {}
+        self._overlays: dict[int, _Overlay] = {}
+        self._replaced: dict[tuple[int, str], tuple[_Variable, Any]] = {}
+        values = {each.place: each.read() for variables in functions.values() for each in variables}
+        swapped = {place for place, value in values.items() if place in traced or _users_function(value) in functions}
+        cells = {place: CellType() for place in swapped}
+        for function, variables in functions.items():
+            overlay = self._overlays.setdefault(id(function.__globals__), _Overlay(function.__globals__))
+            closure = [cells.get(each.place, each.home) for each in variables if type(each.home) is CellType]
+            copy = FunctionType(function.__code__, overlay, function.__name__, function.__defaults__, tuple(closure))
+            copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+            self._copies[function] = copy
+        for variable in [each for variables in functions.values() for each in variables if each.place in swapped]:
+            value = traced[variable.place] if variable.place in traced else self.copy(values[variable.place])
+            if type(variable.home) is CellType:
+                home = cells[variable.place]
+                home.cell_contents = value
+            else:
+                home = self._overlays[id(variable.home)]  # type: ignore[assignment]
+                home[variable.name] = value  # type: ignore[index]
+            self._replaced[variable.place] = _Variable(home, variable.name), value
+
+    def copy(self, value: Any) -> Any:
+        if isinstance(value, functools.partial):
+            return functools.partial(self.copy(value.func), *value.args, **value.keywords)
+        if isinstance(value, MethodType):
+            return MethodType(self.copy(value.__func__), value.__self__)
+        return self.copy(value.__wrapped__) if isinstance(value, Wrapper) else self._copies[value]
+
+    def publish(self) -> None:
+        """Passes the function's assignments to globals on to its module."""
+        for variable, value in self._replaced.values():
+            if variable.read() is not value:
+                raise TraceError(
+                    f"the function rebinds {variable.name}, which a compiled call cannot do; "
+                    f"update an array in place ({variable.name}[...] = new), or return the new value"
+                )
+        for identity, overlay in self._overlays.items():
+            for name, value in overlay.items():
+                if (identity, name) not in self._replaced and not name.startswith("__"):
+                    overlay.namespace[name] = value

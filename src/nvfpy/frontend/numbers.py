@@ -1,0 +1,202 @@
+"""Python numbers whose values change from call to call without a new trace.
+
+The function gets a `Number` in place of each int or float argument. A `Ledger` records the arithmetic on them and
+replays it on each call. Where Python needs the value itself, the number is *pinned*: the trace then holds only for
+calls in which that number has the same type and bits.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nvfpy.dtypes import DType
+from nvfpy.errors import RangeError
+
+KINDS = (bool, int, float, complex)
+
+_pack_double = struct.Struct("d").pack
+
+
+def exactly(value: Any) -> Hashable:
+    """Equal only for numbers of one type and the same bits: 0.0 is not -0.0, 1 is not 1.0, and NaN is NaN."""
+    if type(value) is float:
+        return float, _pack_double(value)
+    if type(value) is complex:
+        return complex, _pack_double(value.real), _pack_double(value.imag)
+    return type(value), value
+
+
+def convert(value: Any, dtype: DType, name: str = "") -> Any:
+    """The NumPy scalar. As in NumPy, an integer that does not fit raises."""
+    try:
+        return dtype.numpy.type(float(value) if dtype.is_narrow_float else value)
+    except (OverflowError, ValueError):
+        what = f"{name} = {value}" if name else f"the Python number {value}"
+        raise RangeError(f"{what} is out of bounds for {dtype}; cast the array to a wider dtype first") from None
+
+
+class Ledger:
+    """Slots hold the call's numbers, and then the result of each step."""
+
+    def __init__(self, numbers: Sequence[Any] = ()) -> None:
+        self.values = list(numbers)
+        self.is_open = True
+        # Each step is (function, first slot, second slot); a constant is (None, value, None).
+        self._steps: list[tuple[Callable[..., Any] | None, Any, int | None]] = []
+        self._pins: dict[int, Hashable] = {}
+        self._kinds: list[tuple[int, type]] = []
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._steps or self._pins)
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Operands are Python numbers or Numbers; one or two of them."""
+        own = [type(each) is Number and each.ledger is self and self.is_open for each in operands]
+        result = function(*[each.value if mine else concrete(each) for each, mine in zip(operands, own)])
+        if not any(own):
+            return result
+        slots = [each.slot if mine else self._constant(concrete(each)) for each, mine in zip(operands, own)]
+        self._steps.append((function, slots[0], slots[1] if len(slots) > 1 else None))
+        self.values.append(result)
+        if function is operator.pow:  # 2 ** -1 is a float, and (-1.0) ** 0.5 is complex.
+            self._kinds.append((len(self.values) - 1, type(result)))
+        return Number(self, len(self.values) - 1)
+
+    def _constant(self, value: Any) -> int:
+        self._steps.append((None, value, None))
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def pin(self, slot: int) -> Any:
+        if self.is_open:
+            self._pins[slot] = exactly(self.values[slot])
+        return self.values[slot]
+
+    def replay(self, numbers: Sequence[Any]) -> list[Any] | None:
+        """The slots for another call, or None if the trace does not hold for it."""
+        values, pins = list(numbers), self._pins
+        for slot, expected in pins.items():
+            if slot < len(numbers) and exactly(values[slot]) != expected:
+                return None
+        try:
+            for function, first, second in self._steps:
+                if function is None:
+                    values.append(first)
+                else:
+                    value = function(values[first]) if second is None else function(values[first], values[second])
+                    # Stop at once, since the steps that follow may be huge or illegal on the other branch.
+                    if pins and len(values) in pins and exactly(value) != pins[len(values)]:
+                        return None
+                    values.append(value)
+        except (ArithmeticError, TypeError, ValueError):
+            return None  # A new trace takes another branch, or raises at the user's line.
+        for slot, kind in self._kinds:
+            if type(values[slot]) is not kind:
+                return None
+        return values
+
+
+def concrete(value: Any) -> Any:
+    """The value itself, pinned if it is a Number."""
+    return value.ledger.pin(value.slot) if type(value) is Number else value
+
+
+class Number:
+    """Stands for a Python number while a function is traced. `isinstance` sees the number's own type.
+
+    It is no subclass of float, because C code would read a subclass's value without asking.
+    """
+
+    __slots__ = ("ledger", "name", "slot")
+
+    def __init__(self, ledger: Ledger, slot: int, name: str = "") -> None:
+        self.ledger, self.slot, self.name = ledger, slot, name
+
+    @property
+    def value(self) -> Any:
+        return self.ledger.values[self.slot]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    @property
+    def real(self) -> Any:
+        return self.ledger.apply(operator.attrgetter("real"), self)
+
+    @property
+    def imag(self) -> Any:
+        return self.ledger.apply(operator.attrgetter("imag"), self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.value, name):
+            raise AttributeError(f"{type(self.value).__name__!r} object has no attribute {name!r}")
+        return getattr(concrete(self), name)
+
+    def __copy__(self, memo: object = None) -> Number:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self.value), (concrete(self),)
+
+    def __round__(self, digits: Any = None) -> Any:
+        return self.ledger.apply(round, self) if digits is None else self.ledger.apply(round, self, digits)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other  # type: ignore[operator]
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(concrete(self), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if any(map(_is_traced, operands)):
+            return NotImplemented  # A traced array takes it from here, and the number stays a run-time one.
+        return getattr(ufunc, method)(*map(concrete, operands), **options)
+
+
+def _is_traced(value: Any) -> bool:
+    return type(value) is not Number and type(value).__module__.startswith("nvfpy.")
+
+
+def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[..., Any]:
+    def method(self: Number, other: Any) -> Any:
+        if type(other) is Number or type(other) in KINDS:
+            return self.ledger.apply(function, *((other, self) if reflected else (self, other)))
+        if _is_traced(other):
+            return NotImplemented
+        return function(other, concrete(self)) if reflected else function(concrete(self), other)
+
+    return method
+
+
+def _unary(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda self: self.ledger.apply(function, self)
+
+
+def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *rest: function(concrete(self), *rest)
+
+
+for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"]:
+    setattr(Number, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
+    setattr(Number, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
+for _name in ["eq", "ne", "lt", "le", "gt", "ge"]:
+    setattr(Number, f"__{_name}__", _binary(getattr(operator, _name), reflected=False))
+for _function in (operator.neg, operator.pos, operator.abs, operator.invert, math.floor, math.ceil, math.trunc):
+    setattr(Number, f"__{_function.__name__}__", _unary(_function))
+for _needs_value in (operator.index, int, float, complex, hash, repr, str, format):
+    setattr(Number, f"__{_needs_value.__name__}__", _pinning(_needs_value))  # type: ignore[arg-type]
+# Only the truth is pinned, so `if weight_decay:` gives two traces and not one for each value.
+Number.__bool__ = lambda self: concrete(self.ledger.apply(bool, self))  # type: ignore[attr-defined]

@@ -1,0 +1,66 @@
+"""Finds the arguments that share memory with one that the function writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import product
+
+from nvfpy.errors import ArgumentError
+from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.runtime.layout import Layout, share_elements
+from nvfpy.runtime.libraries import Argument
+
+# Arrays whose ranges of bytes form one piece: for each, its index and its distance from the first one's address.
+Cluster = tuple[tuple[int, int], ...]
+
+
+class Overlaps:
+    def __init__(self, arguments: Sequence[Argument], written: Collection[int], among: Collection[int]) -> None:
+        self._arguments, self._written = arguments, frozenset(written)
+        self._bounds = [(*bounds, index) for index in among if (bounds := arguments[index].layout.bounds) != (0, 0)]
+
+    def clusters(self, addresses: Sequence[int]) -> tuple[Cluster, ...]:
+        """Those that hold a written array. Every call of a function that writes an argument runs this."""
+        spans = [(addresses[index] + low, addresses[index] + high, index) for low, high, index in self._bounds]
+        spans.sort()
+        end = 0
+        for start, stop, _ in spans:
+            if start < end:
+                return self._merge(spans, addresses)
+            end = stop
+        return ()
+
+    def _merge(self, spans: list[tuple[int, int, int]], addresses: Sequence[int]) -> tuple[Cluster, ...]:
+        pieces: list[list[int]] = []
+        end = -1
+        for start, stop, index in spans:
+            if start >= end:
+                pieces.append([])
+            pieces[-1].append(index)
+            end = max(end, stop)
+        shared = sorted(sorted(piece) for piece in pieces if len(piece) > 1 and not self._written.isdisjoint(piece))
+        return tuple([tuple([(at, addresses[at] - addresses[piece[0]]) for at in piece]) for piece in shared])
+
+    def shares_elements(self, cluster: Cluster) -> bool:
+        """False for arrays that only interleave, such as two ranges of a matrix's columns."""
+        written = [(index, distance) for index, distance in cluster if index in self._written]
+        return any(
+            one != other and share_elements(self._arguments[one].layout, self._arguments[other].layout, there - here)
+            for (one, here), (other, there) in product(written, cluster)
+        )
+
+
+def spanning(cluster: Cluster, arguments: Sequence[Argument]) -> tuple[Layout, int]:
+    """The 1-D array that covers a cluster, and its distance in bytes from the first member's address."""
+    first = arguments[cluster[0][0]]
+    dtype = first.layout.dtype
+    for index, _ in cluster:
+        if arguments[index].layout.dtype is not dtype:
+            raise ArgumentError(
+                f"arguments {first.name} and {arguments[index].name} share memory that the function writes, "
+                "but differ in dtype; pass a copy of one"
+            )
+    low = min(distance + arguments[index].layout.bounds[0] for index, distance in cluster)
+    high = max(distance + arguments[index].layout.bounds[1] for index, distance in cluster)
+    misalignment = (first.layout.misalignment + low) % VECTOR_BYTES
+    return Layout(((high - low) // dtype.itemsize,), (1,), dtype, misalignment, first.layout.device), low

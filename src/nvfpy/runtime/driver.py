@@ -1,0 +1,123 @@
+"""The CUDA driver: loading it, checking its answers, and what it says about each GPU. Import touches no driver."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import Any
+
+from nvfpy.errors import DeviceError, OutOfMemory
+from nvfpy.gpu import Gpu, typical_gpu
+
+_OUT_OF_MEMORY = 2
+_NO_DEVICE = 100
+
+
+class NoGpu(DeviceError):
+    """The machine has no driver or no GPU, as opposed to a broken one."""
+
+
+_started_in: int | None = None  # The process that initialised the driver.
+
+
+@cache
+def _bindings() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise NoGpu(f"the cuda-python package cannot be imported ({error})") from error
+    return driver
+
+
+def cuda() -> Any:
+    """The driver's bindings, initialised."""
+    global _started_in
+    if _started_in is None:
+        try:
+            (status,) = _bindings().cuInit(0)
+        except DeviceError:
+            raise
+        except RuntimeError as error:
+            raise NoGpu("no NVIDIA driver is installed (libcuda cannot be loaded)") from error
+        if status == _NO_DEVICE:
+            raise NoGpu("the NVIDIA driver sees no GPU")
+        if status:
+            raise DeviceError(
+                f"the NVIDIA driver cannot start ({_name(status)}); check nvidia-smi, and that this process was not "
+                "forked from one that had used CUDA. device='sim' runs without it"
+            )
+        _started_in = os.getpid()
+    elif _started_in != os.getpid():
+        raise DeviceError(
+            "CUDA cannot be used in a process forked after its first use; "
+            "fork before the first call, or use multiprocessing's 'spawn' start method"
+        )
+    return _bindings()
+
+
+def _name(status: Any) -> str:
+    return getattr(status, "name", f"error {status}")
+
+
+def failure(status: Any, doing: str) -> DeviceError:
+    if status == _OUT_OF_MEMORY:
+        return OutOfMemory(f"the GPU is out of memory ({doing}); free some arrays, or work in smaller pieces")
+    return DeviceError(f"{doing} failed with {_name(status)}")
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """What a driver function returns besides its status, which must be success."""
+    status, *results = getattr(cuda(), function)(*arguments)
+    if status:
+        raise failure(status, function)
+    return results[0] if results else None
+
+
+def driver_version() -> int:
+    """The newest CUDA version that the driver supports, as 1000 * major + 10 * minor."""
+    return call("cuDriverGetVersion")
+
+
+def device_count() -> int:
+    return call("cuDeviceGetCount")
+
+
+def handle_of(index: int) -> Any:
+    if not 0 <= index < (count := device_count()):
+        raise DeviceError(f"there is no GPU cuda:{index}; this process sees {count}")
+    return call("cuDeviceGet", index)
+
+
+def device_name(index: int) -> str:
+    return bytes(call("cuDeviceGetName", 256, handle_of(index))).partition(b"\0")[0].decode(errors="replace")
+
+
+@cache
+def gpu_of(index: int) -> Gpu:
+    def attribute(name: str) -> int:
+        which = getattr(cuda().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return call("cuDeviceGetAttribute", which, handle_of(index))
+
+    capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    try:
+        typical_gpu(f"sm_{capability}")
+    except ValueError:
+        raise DeviceError(
+            f"cuda:{index} ({device_name(index)}) is sm_{capability}; nvfpy needs sm_75 or newer"
+        ) from None
+    return Gpu(
+        capability,
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        attribute("L2_CACHE_SIZE"),
+    )
+
+
+@cache
+def why_no_gpu() -> str | None:
+    """None if there is a GPU. A driver that is present but broken raises."""
+    try:
+        return None if device_count() else "the NVIDIA driver sees no GPU"
+    except NoGpu as error:
+        return str(error)

@@ -1,0 +1,43 @@
+"""The random state for calls that have no torch argument."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+
+from nvfpy.errors import ArgumentError
+
+_lock = threading.Lock()
+_seed: int | None = None  # None until the first draw takes one from the operating system.
+_offset = 0
+_was_seeded = False
+
+
+def seed(value: int) -> None:
+    """Restart the random numbers of calls that have no torch argument."""
+    global _seed, _offset, _was_seeded
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**64:
+        raise ArgumentError(f"a seed is an integer from 0 to 2**64 - 1, not {value!r}")
+    with _lock:
+        _seed, _offset, _was_seeded = operator.index(value), 0, True
+
+
+def reserve(draws: int) -> tuple[int, int]:
+    """The seed, and the first of `draws` offsets that no other call gets."""
+    global _seed, _offset
+    with _lock:
+        if _seed is None:
+            _seed = int.from_bytes(os.urandom(8), "little")
+        _offset += draws
+        return _seed, _offset - draws
+
+
+def _after_fork() -> None:
+    """Workers that nobody seeded must not all draw their parent's numbers."""
+    global _lock, _seed
+    _lock, _seed = threading.Lock(), _seed if _was_seeded else None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,118 @@
+"""What nvfpy needs from an array library, and the two libraries that are always there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nvfpy.dtypes import dtype_of
+from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.graph.nodes import Shape
+from nvfpy.runtime import generator
+from nvfpy.runtime.device import DEFAULT_STREAM, Device
+from nvfpy.runtime.device_array import Allocation, DeviceArray
+from nvfpy.runtime.layout import HOST, Layout, address_of, view_at
+
+Allocator = Callable[[], tuple[Any, int]]  # Gives a fresh GPU array and its address.
+
+
+class Library:
+    """The defaults suit a library that lends its arrays, and whose results are made in nvfpy's own memory."""
+
+    lends_arrays = False  # Whether what `read` keeps must outlive the kernels, and not just the call.
+    has_generator = False
+
+    def read(self, array: Any, keep: list[object]) -> tuple[int, Hashable]:
+        """The address of the first element, and facts that are equal only for arrays of equal layout.
+
+        Every call runs this, so it does no more than fetch. What the address depends on, it appends to `keep`.
+        """
+        raise NotImplementedError
+
+    def layout(self, facts: Any) -> Layout:
+        raise NotImplementedError
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        """A function that gives the stream on which the library now orders its work."""
+        return lambda: DEFAULT_STREAM
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        """The memory is ordered on the current stream, so it may be dropped as soon as its last kernel is launched."""
+        return partial(_allocate, device, layout.bounds[1], layout)
+
+    def adopt(self, array: Any) -> Any:
+        """The result for the caller, from what `allocator` made, once its kernels are launched."""
+        return array
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        return array
+
+    def can_view(self, strides: Shape) -> bool:
+        return False
+
+    def view(self, array: Any, address: int, layout: Layout) -> Any:
+        """An array at `address`, which lies within `array`."""
+        raise NotImplementedError
+
+    def mark_written(self, array: Any) -> None:
+        """Tell the library that a kernel changes the array."""
+
+    def reserve_draws(self, draws: int, device: int) -> tuple[int, int]:
+        """A seed, and the first of `draws` fresh offsets."""
+        return generator.reserve(draws)
+
+
+def _allocate(device: Device, size: int, layout: Layout) -> tuple[DeviceArray, int]:
+    allocation = Allocation(device, size)
+    return DeviceArray(allocation, allocation.address, layout), allocation.address
+
+
+class Own(Library):
+    def read(self, array: DeviceArray, keep: list[object]) -> tuple[int, Hashable]:
+        return array._address, (self, array._layout)
+
+    def layout(self, facts: Any) -> Layout:
+        return facts[1]
+
+    def can_view(self, strides: Shape) -> bool:
+        return True
+
+    def view(self, array: DeviceArray, address: int, layout: Layout) -> DeviceArray:
+        return DeviceArray(array._allocation, address, layout._replace(misalignment=address % VECTOR_BYTES))
+
+
+class NumPy(Library):
+    def read(self, array: Any, keep: list[object]) -> tuple[int, Hashable]:
+        if not isinstance(array, np.ndarray):
+            array = np.asarray(array)
+            array.flags.writeable = False
+            keep.append(array)
+        address, size = address_of(array), array.itemsize or 1
+        is_copy = bool(not array.dtype.isnative or address % size or any([step % size for step in array.strides]))
+        if is_copy:
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+            address = address_of(array)
+            keep.append(array)
+        writable = not is_copy and array.flags.writeable
+        return address, (self, array.shape, array.strides, array.dtype, address % VECTOR_BYTES, writable, is_copy)
+
+    def layout(self, facts: Any) -> Layout:
+        _, shape, strides, described, misalignment, writable, is_copy = facts
+        dtype = dtype_of(described)
+        return Layout(shape, in_elements(strides, dtype.itemsize), dtype, misalignment, HOST, writable, is_copy)
+
+    def can_view(self, strides: Shape) -> bool:
+        return True
+
+    def view(self, array: Any, address: int, layout: Layout) -> np.ndarray:
+        return view_at(address, layout, array)
+
+
+def in_elements(strides: Shape, itemsize: int) -> Shape:
+    return tuple([stride // itemsize for stride in strides])
+
+
+OWN, NUMPY = Own(), NumPy()

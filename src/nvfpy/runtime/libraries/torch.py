@@ -1,0 +1,114 @@
+"""torch tensors, with torch's allocator, current stream and generator."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nvfpy.dtypes import dtype_of
+from nvfpy.errors import ArgumentError, DeviceError, OutOfMemory
+from nvfpy.graph.nodes import Shape
+from nvfpy.runtime.device import Device
+from nvfpy.runtime.layout import HOST, Layout
+from nvfpy.runtime.libraries.base import Allocator, Library, in_elements
+
+_WORDS_PER_OFFSET = 4  # torch counts the 32-bit words of Philox, and we count its blocks.
+
+
+class Torch(Library):
+    has_generator = True
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._generator_lock = threading.Lock()
+
+    def is_plain(self, kind: type) -> bool:
+        """False for subclasses such as fake and distributed tensors, which have no memory of their own."""
+        return kind.__torch_dispatch__ is self._torch.Tensor.__torch_dispatch__  # type: ignore[attr-defined]
+
+    def read(self, array: Any, keep: list[object]) -> tuple[int, Hashable]:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise ArgumentError(
+                "it requires grad, and a jitted function would cut the autograd graph; use "
+                "torch.compile(backend='nvfpy') to train, or torch.no_grad() or .detach() if no gradient is wanted"
+            )
+        is_copy = array.is_conj() or array.is_neg()
+        if is_copy:
+            array = array.resolve_conj().resolve_neg()
+            keep.append(array)
+        address = array.data_ptr()
+        return address, (self, array.shape, array.stride(), array.dtype, array.device, address & 15, is_copy)
+
+    def layout(self, facts: Any) -> Layout:
+        _, shape, strides, dtype, device, misalignment, is_copy = facts
+        if device.type not in ("cpu", "cuda") or (device.type == "cuda" and self._torch.version.hip):
+            raise DeviceError(f"it is on {device}; nvfpy takes arrays on the host or a CUDA GPU")
+        index = HOST if device.type == "cpu" else device.index
+        return Layout(tuple(shape), strides, dtype_of(dtype), misalignment, index, not is_copy, is_copy)
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        raw = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
+        return partial(raw, device) if raw else lambda: self._torch.cuda.current_stream(device).cuda_stream
+
+    def allocator(self, layout: Layout, device: Device) -> Allocator:
+        torch, shape, strides = self._torch, tuple(layout.shape), tuple(layout.strides)
+        dtype = getattr(torch, layout.dtype.name)
+        # Inductor's allocator skips the dispatcher, but takes no device.
+        direct = getattr(getattr(getattr(torch._C, "_dynamo", None), "guards", None), "_empty_strided_cuda", None)
+        if direct and torch.cuda.device_count() == 1:
+            empty = partial(direct, shape, strides, dtype)
+        else:
+            empty = partial(torch.empty_strided, shape, strides, dtype=dtype, device=torch.device("cuda", device.index))
+
+        def allocate() -> tuple[Any, int]:
+            try:
+                tensor = empty()
+            except RuntimeError as error:
+                if "out of memory" in str(error):
+                    raise self._out_of_memory(str(error)) from None
+                raise
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def _out_of_memory(self, message: str) -> Exception:
+        """An error that handlers for torch's own also catch."""
+        return type("OutOfMemory", (OutOfMemory, self._torch.cuda.OutOfMemoryError), {})(message)
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        torch, strides = self._torch, in_elements(array.strides, array.itemsize)
+        dtype = getattr(torch, dtype_of(array.dtype).name)
+        if not array.size:
+            return torch.empty_strided(array.shape, strides, dtype=dtype, device="cpu")
+        return torch.from_numpy(array.view("c16" if array.itemsize == 16 else f"i{array.itemsize}")).view(dtype)
+
+    def can_view(self, strides: Shape) -> bool:
+        return min(strides, default=0) >= 0
+
+    def view(self, array: Any, address: int, layout: Layout) -> Any:
+        if layout.dtype.itemsize < array.element_size() and array.is_complex():
+            array = self._torch.view_as_real(array)
+        dtype, distance = getattr(self._torch, layout.dtype.name), address - array.data_ptr()
+        offset = (array.storage_offset() * array.element_size() + distance) // layout.dtype.itemsize
+        if dtype == array.dtype:
+            return array.as_strided(layout.shape, layout.strides, offset)
+        return array.new_empty(0, dtype=dtype).set_(array.untyped_storage(), offset, layout.shape, layout.strides)
+
+    def mark_written(self, array: Any) -> None:
+        # Autograd then refuses a backward pass that saved the old values.
+        if not array.is_inference():
+            self._torch.autograd.graph.increment_version(array)
+
+    def reserve_draws(self, draws: int, device: int) -> tuple[int, int]:
+        torch = self._torch
+        if device == HOST:  # Its generator has no offset, so it gives each call a seed.
+            return torch.empty((), dtype=torch.int64, device="cpu").random_().item(), 0
+        generator = torch.cuda.default_generators[device]
+        with self._generator_lock:
+            offset = generator.get_offset()
+            generator.set_offset(offset + _WORDS_PER_OFFSET * draws)
+        return generator.initial_seed(), offset // _WORDS_PER_OFFSET

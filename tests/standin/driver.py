@@ -1,0 +1,321 @@
+"""The stand-in driver: two GPUs whose memory is the host's, and whose launches run on the simulator.
+
+A launch is decoded from the very bytes that the runtime packed, so a wrong pointer, number or size shows in the
+results. Whatever a real driver would refuse or get wrong lands in `faults`.
+"""
+
+import ctypes
+import itertools
+import os
+import threading
+import traceback
+from ctypes import c_char_p, c_int, c_uint, c_uint64, c_void_p
+
+import numpy as np
+
+from nvfpy import plan
+from nvfpy.counters import COUNTERS
+from nvfpy.sim.launch import simulate_launch
+from nvfpy.sim.memory import Memory
+
+INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, NOT_READY, CAPTURE_UNSUPPORTED = 1, 2, 100, 201, 600, 900
+DEFAULT_STREAM = 1
+DEVICES = 2
+
+_ATTRIBUTES = {75: 9, 76: 0, 16: 132, 39: 2048, 97: 232448, 38: 50 << 20}  # An H100's.
+_FUNCTIONS = {}
+_WORD = c_uint64
+
+
+def exported(*types):
+    def register(method):
+        _FUNCTIONS[method.__name__] = types
+        return method
+
+    return register
+
+
+def put(address, value, kind=_WORD):
+    kind.from_address(address).value = value
+
+
+def bytes_at(address, size):
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+class Driver:
+    def __init__(self, library, executes=True):
+        self.log = []  # (function, details...), in order.
+        self.faults = []
+        self.allocations = {}  # Address to (memory, device).
+        self.capacity = 1 << 30
+        self.init_status = 0
+        self.version = 13000
+        self.is_busy = False  # Whether events are still pending.
+        self.captured = {}  # The work enqueued so far on each capturing stream.
+        self._executes = executes
+        self._kernels, self._modules, self._events, self._shared_limits = [], {}, {}, {}
+        self._handles = itertools.count(0x10000)
+        self._lock = threading.RLock()
+        self._library = ctypes.CDLL(os.fspath(library), ctypes.RTLD_GLOBAL)
+        self._callbacks = {name: self._callback(name, types) for name, types in _FUNCTIONS.items()}
+        for name in ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent"):
+            self._callbacks[name] = getattr(self._library, name)
+        if executes:
+            self._note_kernels()
+        else:
+            self._callbacks["cuLaunchKernel"] = self._library.succeed
+        self._resolver = ctypes.CFUNCTYPE(c_void_p, c_char_p)(self._resolve)
+        self._library.set_resolver(self._resolver)
+
+    def _resolve(self, name):
+        return ctypes.cast(self._callbacks.get(name.decode()), c_void_p).value
+
+    def _callback(self, name, types):
+        def call(*arguments):
+            try:
+                return getattr(self, name)(*arguments) or 0
+            except Exception:
+                self.faults.append(traceback.format_exc())
+                return INVALID_VALUE
+
+        return ctypes.CFUNCTYPE(c_int, *types)(call)
+
+    def _note_kernels(self):
+        original = plan.Kernel.__init__
+
+        def note(kernel, *arguments):
+            original(kernel, *arguments)
+            self._kernels.append(kernel)
+
+        plan.Kernel.__init__ = note
+
+    def _note(self, *entry):
+        if self._executes:
+            self.log.append(entry)
+
+    def calls(self, *names):
+        return [entry for entry in self.log if entry[0] in names]
+
+    @property
+    def current_device(self):
+        """None if this thread has no context."""
+        context = _WORD()
+        self._library.cuCtxGetCurrent(ctypes.byref(context))
+        return context.value - 0x100 if context.value else None
+
+    def push(self, device):
+        self._library.cuCtxPushCurrent(_WORD(0x100 + device))
+
+    @property
+    def bytes_in_use(self):
+        return sum(len(memory) for memory, _ in list(self.allocations.values()))
+
+    def allocate(self, size, device):
+        """The address of garbage, or 0 if there is no room."""
+        if size > self.capacity - self.bytes_in_use:
+            return 0
+        memory = np.full(size + 256, 0xA5, np.uint8)
+        memory = memory[-memory.ctypes.data % 256 :][:size]
+        self.allocations[memory.ctypes.data] = memory, device
+        return memory.ctypes.data
+
+    def rest_of(self, address, device=None):
+        """From the address to the end of its allocation."""
+        for start, (memory, home) in list(self.allocations.items()):
+            if start <= address < start + len(memory):
+                assert device in (None, home), f"memory of device {home} is used on device {device}"
+                return memory[address - start :]
+        raise AssertionError(f"{address:#x} is not allocated")
+
+    def _enqueue(self, stream, work):
+        if stream in self.captured:
+            self.captured[stream].append(work)
+        else:
+            work()
+
+    @exported(c_uint)
+    def cuInit(self, flags):
+        self._note("init")
+        return self.init_status
+
+    @exported(_WORD)
+    def cuDriverGetVersion(self, out):
+        put(out, self.version, c_int)
+
+    @exported(_WORD)
+    def cuDeviceGetCount(self, out):
+        put(out, DEVICES, c_int)
+
+    @exported(_WORD, c_int)
+    def cuDeviceGet(self, out, index):
+        put(out, index, c_int)
+
+    @exported(_WORD, c_int, c_int)
+    def cuDeviceGetName(self, out, size, device):
+        ctypes.memmove(out, b"Stand-in\0", 9)
+
+    @exported(_WORD, c_int, c_int)
+    def cuDeviceGetAttribute(self, out, attribute, device):
+        put(out, _ATTRIBUTES[attribute], c_int)
+
+    @exported(_WORD, c_int)
+    def cuDevicePrimaryCtxRetain(self, out, device):
+        put(out, 0x100 + device)
+
+    @exported(_WORD, c_int, _WORD)
+    def cuPointerGetAttribute(self, out, attribute, address):
+        start = max(start for start in self.allocations if start <= address)
+        put(out, self.allocations[start][1], c_int)
+
+    @exported(_WORD, _WORD)
+    def cuModuleLoadData(self, out, image):
+        if self.current_device is None:
+            return INVALID_CONTEXT
+        handle = next(self._handles)
+        compiled = [kernel.code for kernel in self._kernels if kernel.code.recall()]
+        codes = {code for code in compiled if self._is_at(code.binary.image, image)}
+        self._modules[handle] = codes, self.current_device
+        self._note("load", self.current_device)
+        put(out, handle)
+
+    @staticmethod
+    def _is_at(image, address):
+        return ctypes.string_at(address, 64) == image[:64] and ctypes.string_at(address, len(image)) == image
+
+    @exported(_WORD, _WORD, c_char_p)
+    def cuModuleGetFunction(self, out, module, name):
+        assert all(code.interface.name == name.decode() for code in self._modules[module][0])
+        put(out, module)
+
+    @exported(_WORD, c_int, c_int)
+    def cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute == 8
+        self._shared_limits[function] = value
+
+    @exported(_WORD, _WORD, _WORD)
+    def cuMemAllocAsync(self, out, size, stream):
+        if self.current_device is None:
+            return INVALID_CONTEXT
+        assert stream not in self.captured and size > 0
+        address = self.allocate(size, self.current_device)
+        put(out, address)
+        self._note("allocate", address, size)
+        return 0 if address else OUT_OF_MEMORY
+
+    @exported(_WORD, _WORD)
+    def cuMemFreeAsync(self, address, stream):
+        memory, device = self.allocations.pop(address)
+        assert device == self.current_device
+        memory[:] = 0x5A
+        self._note("free", address)
+
+    @exported(_WORD, ctypes.c_uint8, _WORD, _WORD)
+    def cuMemsetD8Async(self, address, value, size, stream):
+        memory = self.rest_of(address)
+        assert size <= len(memory)
+        self._note("zero", address, stream)
+        self._enqueue(stream, lambda: memory[:size].fill(value))
+
+    @exported(_WORD, _WORD, _WORD, _WORD)
+    def cuMemcpyHtoDAsync(self, address, host, size, stream):
+        self._note("upload", size, stream)
+        self.rest_of(address, self.current_device)[:size] = bytes_at(host, size)
+
+    @exported(_WORD, _WORD, _WORD, _WORD)
+    def cuMemcpyDtoHAsync(self, host, address, size, stream):
+        self._note("download", size, stream)
+        bytes_at(host, size)[:] = self.rest_of(address, self.current_device)[:size]
+
+    @exported(_WORD)
+    def cuStreamSynchronize(self, stream):
+        self._note("synchronize", stream)
+        return CAPTURE_UNSUPPORTED if stream in self.captured else 0
+
+    @exported(_WORD, _WORD)
+    def cuStreamIsCapturing(self, stream, out):
+        put(out, stream in self.captured, c_int)
+
+    @exported(_WORD, _WORD)
+    def cuStreamGetId(self, stream, out):
+        put(out, 1000 + (stream or DEFAULT_STREAM))
+
+    @exported(_WORD, c_uint)
+    def cuEventCreate(self, out, flags):
+        if self.current_device is None:
+            return INVALID_CONTEXT
+        self._events[handle := next(self._handles)] = None
+        put(out, handle)
+
+    @exported(_WORD, _WORD)
+    def cuEventRecord(self, event, stream):
+        self._events[event] = stream or DEFAULT_STREAM
+
+    @exported(_WORD, _WORD)
+    def cuCtxRecordEvent(self, context, event):
+        self._events[event] = "all"
+
+    @exported(_WORD, _WORD, c_uint)
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self._note("order", self._events[event], stream or DEFAULT_STREAM)
+
+    @exported(_WORD)
+    def cuEventQuery(self, event):
+        return NOT_READY if self.is_busy else 0
+
+    @exported(_WORD)
+    def cuEventDestroy(self, event):
+        del self._events[event]
+
+    @exported(_WORD, *[c_uint] * 7, _WORD, _WORD)
+    def cuLaunchCooperativeKernel(self, *arguments):
+        return self.cuLaunchKernel(*arguments, 0, cooperative=True)
+
+    @exported(_WORD, *[c_uint] * 7, _WORD, _WORD, _WORD)
+    def cuLaunchKernel(self, function, *arguments, cooperative=False):
+        *sizes, shared, stream, pointers, _ = arguments
+        codes, device = self._modules[function]
+        if self.current_device != device:
+            return INVALID_CONTEXT
+        interface = next(iter(codes)).interface
+        assert shared == interface.shared_bytes <= self._shared_limits.get(function, 48 << 10)
+        assert cooperative == interface.cooperative
+        ends = [*interface.offsets[1:], interface.size]
+        starts = (_WORD * len(ends)).from_address(pointers)
+        packed = b"".join(ctypes.string_at(at, end - start) for at, start, end in zip(starts, interface.offsets, ends))
+        kernel = next(each for each in reversed(self._kernels) if self._fits(each, interface, sizes, packed))
+        scratch = {kind: _word(packed, offset) for offset, kind, _ in kernel.arguments.scratch}
+        self._note("launch", stream or DEFAULT_STREAM, device, scratch)
+        self._enqueue(stream, lambda: self._execute(kernel, packed, device))
+
+    @staticmethod
+    def _fits(kernel, interface, sizes, packed):
+        """Whether this is the launch of that kernel: equal in all but the holes that each call fills."""
+        if not kernel.code.recall() or kernel.code.interface != interface or sizes != [*kernel.grid, *kernel.block]:
+            return False
+        arguments, known = kernel.arguments, bytearray(packed)
+        holes = [(hole[0], 8) for hole in arguments.tensors + arguments.scratch]
+        for offset, size in holes + [(offset, dtype.itemsize) for offset, _, dtype in arguments.scalars]:
+            known[offset : offset + size] = bytes(size)
+        return known == arguments.packed
+
+    def _execute(self, kernel, packed, device):
+        arguments, memory = kernel.arguments, {}
+        for offset, tensor in arguments.tensors:
+            assert _word(packed, offset) % 16 == 0, "a kernel's pointer is not aligned"
+            rest = self.rest_of(_word(packed, offset), device)
+            assert len(rest) % 16 == 0, "a kernel may read the whole last vector"
+            dtype = np.uint8 if tensor.dtype.name == "bool" else tensor.dtype.numpy
+            memory[tensor] = Memory(tensor.name, rest.view(dtype), filled=True)
+        for offset, kind, size in arguments.scratch:
+            rest = self.rest_of(_word(packed, offset), device)
+            assert size <= len(rest)
+            assert kind == "work" or not rest[:size].any(), f"the {kind} is not zero"
+        scalars = {at: np.frombuffer(packed, dtype.numpy, 1, offset)[0] for offset, at, dtype in arguments.scalars}
+        with self._lock:
+            simulate_launch(kernel.code.ir, kernel.runs, memory, scalars)
+            COUNTERS.launches -= 1  # The runtime counts it.
+
+
+def _word(packed, offset):
+    return int.from_bytes(packed[offset : offset + 8], "little")

@@ -1,0 +1,295 @@
+"""The launch path against the stand-in driver. tests/runtime/test_standin.py runs these in a process of their own."""
+
+import gc
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import nvfpy as nv
+from nvfpy.runtime import device as devices
+from standin.driver import DEFAULT_STREAM
+from standin.libraries import Described, Lender, make_cupy
+
+X = np.arange(8 * 40, dtype=np.float32).reshape(8, 40) / 8
+equal = np.testing.assert_array_equal
+
+
+@nv.jit
+def axpy(x, y, a=2.0):
+    return a * x + y
+
+
+@nv.jit
+def bump(x, y):
+    x += y
+    return x
+
+
+@pytest.fixture(scope="module")
+def cupy_modules():
+    return []
+
+
+@pytest.fixture
+def cupy(driver, cupy_modules, monkeypatch):
+    cupy_modules[:] = cupy_modules or [make_cupy(driver)]
+    monkeypatch.setitem(sys.modules, "cupy", cupy_modules[0])
+    return cupy_modules[0]
+
+
+def test_numpy_arrays_go_to_the_gpu_and_back_in_their_layouts(driver):
+    x, y = X[::-1, 1:-2:2], X[:, 3:22]
+    equal(axpy(x, y, 0.5), 0.5 * x + y)
+    assert len(driver.calls("launch")) == 1
+    gc.collect()
+    assert {entry[1] for entry in driver.calls("allocate")} == {entry[1] for entry in driver.calls("free")}
+
+
+def test_a_host_update_changes_only_its_own_elements():
+    got, want = X.copy(), X.copy()
+    view = got[:, ::3]
+    assert bump(view, X[:, :14]) is view
+    want[:, ::3] += X[:, :14]
+    equal(got, want)
+
+
+def test_overlapping_host_arguments_share_memory_on_the_gpu():
+    got, want = X.ravel().copy(), X.ravel().copy()
+    bump(got[1:], got[:-1])
+    want[1:] += want[:-1].copy()
+    equal(got, want)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint64, np.float16, ml_dtypes.bfloat16, np.complex64])
+def test_scalars_of_each_width_arrive(dtype):
+    f = nv.jit(lambda x, s, t: (nv.where(x > 9, s, t), x))
+    for value in (1, 0):
+        got, _ = f(X, dtype(value), np.array(1 - value, dtype))
+        equal(got, np.where(X > 9, dtype(value), dtype(1 - value)), strict=True)
+
+
+def test_a_warm_call_only_launches(driver, cupy):
+    x = cupy.asarray(X)
+    axpy(x, x, 1.0)
+    driver.log.clear()
+    before = nv.stats()
+    result = axpy(x, x, 3.0)
+    assert [entry[0] for entry in driver.log] == ["launch"]
+    assert (nv.stats().launches, nv.stats().traces) == (before.launches + 1, before.traces)
+    assert type(result) is cupy.ndarray
+    equal(result.get(), 4 * X)
+
+
+def test_a_warm_call_uses_the_current_stream(driver, cupy):
+    x = cupy.asarray(X)
+    axpy(x, x)
+    for stream in (5, 6):
+        with cupy.stream(stream):
+            axpy(x, x)
+    assert [entry[1] for entry in driver.calls("launch")] == [DEFAULT_STREAM, 5, 6]
+
+
+def test_threads_have_no_context_and_share_no_parameters(cupy):
+    f = nv.jit(lambda x, a: x * a)
+    x = cupy.asarray(X)
+    before = nv.stats().traces
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda a: f(x, float(a)), range(64)))
+    assert nv.stats().traces == before + 1
+    for a, result in enumerate(results):
+        equal(result.get(), X * a)
+
+
+def test_the_second_device_gets_its_own_module_and_the_callers_context_comes_back(driver, cupy):
+    f = nv.jit(lambda x: x * x - 1)
+    with devices.device_at(0).current():
+        for index in (0, 1, 1):
+            result = f(cupy.asarray(X, device=index))
+            assert (result.data.device_id, driver.current_device) == (index, 0)
+            equal(result.get(), X * X - 1)
+    assert driver.calls("load") == [("load", 0), ("load", 1)]
+    equal(nv.jit(lambda x: -x, device="cuda:1")(X), -X)
+    assert driver.calls("launch")[-1][2] == 1
+
+
+def test_wrong_devices_are_named(cupy):
+    with pytest.raises(nv.Error, match="x is on cuda:0 but y is on cuda:1"):
+        axpy(cupy.asarray(X), cupy.asarray(X, device=1))
+    with pytest.raises(nv.Error, match="x is on cuda:0, but the device asked for is cuda:1"):
+        nv.jit(lambda x: -x, device="cuda:1")(cupy.asarray(X))
+    with pytest.raises(nv.Error, match="no GPU cuda:7; this process sees 2"):
+        nv.jit(lambda x: -x, device="cuda:7")(X)
+
+
+def test_results_belong_to_the_first_gpu_argument(driver, cupy):
+    with cupy.stream(9):
+        result = axpy(X, cupy.asarray(X))
+        assert type(result) is cupy.ndarray
+        driver.log.clear()
+        mixed = axpy(cupy.asarray(X), nv.to_device(X))
+    steps = driver.calls("order", "launch")
+    assert [step[:3] for step in steps] == [("order", 1, 9), ("launch", 9, 0), ("order", 9, 1)]
+    equal(result.get(), 3 * X)
+    equal(mixed.get(), 3 * X)
+
+
+def test_numpy_constants_are_uploaded_once(driver, cupy):
+    f = nv.jit(lambda x: x + np.arange(40, dtype=np.float32))
+    x = cupy.asarray(X)
+    for _ in range(3):
+        equal(f(x).get(), X + np.arange(40))
+    assert len(driver.calls("upload")) == 1
+
+
+def test_gpu_arrays_can_be_simulated(cupy):
+    x = cupy.asarray(X)
+    doubled = nv.jit(lambda x: (bump(x, 1.0), x * 2)[1], device="sim")(x)
+    equal(doubled.get(), 2 * X + 2)
+    equal(axpy.lower(x, x).simulate(x, x).outputs[0], 3 * X + 3)
+    bump.lower(x, X).simulate(x, X)
+    equal(x.get(), 2 * X + 1)
+
+
+def test_a_captured_call_replays(driver, cupy):
+    f = nv.jit(lambda x: nv.cumulative_sum(x - nv.max(x)))
+    values = np.arange(100_000, dtype=np.int64) % 7
+    x = cupy.asarray(values)
+    driver.captured[3] = graph = []
+    with cupy.stream(3):
+        result = f(x)
+    del driver.captured[3]
+    for _ in range(2):
+        x.host()[...] = values = values * 2
+        for work in graph:
+            work()
+        equal(result.get(), np.cumsum(values - values.max()))
+
+
+def test_what_cannot_be_captured_is_refused(driver, cupy):
+    x = cupy.asarray(X)
+    draw = nv.jit(lambda x: nv.rand_like(x))
+    draw(x)
+    driver.captured[3] = graph = []
+    with cupy.stream(3):
+        with pytest.raises(nv.Error, match="every replay would draw the same"):
+            draw(x)
+        with pytest.raises(nv.Error, match=r"host arrays .* cannot be captured"):
+            axpy(x, X)
+    del driver.captured[3]
+    assert not graph
+
+
+def test_streams_never_share_semaphores(driver):
+    device = devices.device_at(0)
+    with device.current():
+        first, again, second = (device.semaphores(64, stream) for stream in (21, 21, 22))
+        driver.captured[21] = []
+        assert device.semaphores(64, 21) is None
+        del driver.captured[21]
+    assert first == again != second
+    assert driver.calls("zero") == [("zero", first, 21), ("zero", second, 22)]
+
+
+def test_temporaries_go_after_their_last_use(driver):
+    def rounds(x):
+        for _ in range(6):
+            x = x - nv.max(x, axis=0) + nv.max(x, axis=1, keepdims=True)
+        return x
+
+    values = np.random.default_rng(0).integers(0, 9, (300, 200))
+    x = nv.to_device(values)
+    driver.log.clear()
+    result = nv.jit(rounds)(x)
+    live = np.cumsum([1 if entry[0] == "allocate" else -1 for entry in driver.calls("allocate", "free")])
+    assert live[-1] == 1 and live.max() < len(driver.calls("allocate"))
+    equal(np.asarray(result), nv.jit(rounds, device="sim")(values))
+
+
+@pytest.mark.parametrize("library", ["numpy", "cupy"])
+def test_the_call_after_out_of_memory_works(driver, cupy, monkeypatch, library):
+    x = X if library == "numpy" else cupy.asarray(X)
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "capacity", 0)
+        with pytest.raises(MemoryError, match="out of memory") as caught:
+            axpy(x, x)
+    assert isinstance(caught.value, nv.Error)
+    result = axpy(x, x)
+    equal(result if library == "numpy" else result.get(), 3 * X)
+
+
+def test_own_arrays_stay_on_the_gpu(driver):
+    x = nv.to_device(X.T)
+    driver.log.clear()
+    y = axpy(x, x)
+    row = nv.jit(lambda y: y[3, ::-1])(y)
+    assert bump(row, 1.0) is row
+    assert not driver.calls("synchronize", "upload", "download")
+    assert (y.shape, y.dtype, y.device, y.ndim, y.size) == ((40, 8), np.float32, "cuda:0", 2, 320)
+    want = 3 * X.T
+    want[3] += 1
+    equal(np.asarray(y), want)
+    equal(np.asarray(nv.to_device(y, "cuda:1")), want)
+
+
+def test_dlpack_arrays_are_ordered_and_held_until_the_work_ends(driver, cupy, monkeypatch):
+    x = Lender(cupy.asarray(X))
+    memory = weakref.ref(x.array)
+    monkeypatch.setattr(driver, "is_busy", True)
+    result = axpy(x, x)
+    assert set(x.streams) == {DEFAULT_STREAM}
+    assert driver.log[-1] == ("order", DEFAULT_STREAM, Lender.CONSUMER_STREAM)
+    assert not driver.calls("synchronize")
+    equal(result.get(), 3 * X)
+    with pytest.raises(nv.Error, match="read-only"):
+        bump(x, 1.0)
+    del x
+    gc.collect()
+    assert memory() is not None
+    driver.is_busy = False
+    other = Lender(cupy.asarray(X))
+    axpy(other, other)
+    assert memory() is None
+
+
+def test_lent_memory_is_freed_after_the_work_of_all_streams(driver, cupy):
+    x = Lender(cupy.asarray(X))
+    result = axpy(x, x)
+    address = driver.calls("allocate")[-1][1]
+    driver.log.clear()
+    del result
+    assert not driver.log
+    nv.to_device(X)
+    assert driver.log[:2] == [("order", "all", DEFAULT_STREAM), ("free", address)]
+
+
+def test_the_array_interface_orders_both_ways(driver, cupy):
+    x = Described(cupy.asarray(X), stream=12)
+    bump(x, 1.0)
+    driver.log.clear()
+    assert bump(x, 1.0) is x
+    assert [step[:3] for step in driver.log] == [("order", 12, 1), ("launch", 1, 0), ("order", 1, 12)]
+    equal(x.array.get(), X + 2)
+    equal(np.asarray(axpy(Described(cupy.asarray(X, device=1)), 1.0)), 2 * X + 1)
+    with pytest.raises(nv.Error, match="read-only"):
+        bump(Described(x.array, read_only=True), 1.0)
+
+
+def test_many_tensors_go_in_tables():
+    xs = [np.full(5 + k, k, np.float32) for k in range(40)]
+    results = nv.jit(lambda xs, a: [x * a for x in xs])(xs, 1.5)
+    for got, x in zip(results, xs, strict=True):
+        equal(got, x * 1.5)
+
+
+def test_a_pipeline_without_a_needed_pass_warns():
+    with pytest.warns(RuntimeWarning, match="lacks war_sync"):
+        nv.jit(lambda x: x + 1, passes=nv.passes.default().without("war_sync"))(X)
+
+
+def test_lower_plans_for_the_gpu_present(driver):
+    assert "sm_90" in axpy.lower(X, X).explain()
+    assert not driver.calls("load", "launch")
