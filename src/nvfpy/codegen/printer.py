@@ -11,6 +11,7 @@ from nvfpy.errors import PassError
 from nvfpy.ir.expr import Buffer, Expr, Ref, Var
 from nvfpy.ir.kernel import (
     Allocate,
+    Asm,
     Assign,
     AtomicAdd,
     Barrier,
@@ -33,9 +34,6 @@ from nvfpy.ir.kernel import (
 _BARRIERS = {
     ("warp", None): "__syncwarp();",
     ("block", None): "__syncthreads();",
-    ("cluster", None): 'asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");',
-    ("cluster", "arrive"): 'asm volatile("barrier.cluster.arrive.relaxed.aligned;");',
-    ("cluster", "wait"): 'asm volatile("barrier.cluster.wait.aligned;" ::: "memory");',
 }
 _SHUFFLES = {"index": "__shfl_sync", "xor": "__shfl_xor_sync", "up": "__shfl_up_sync"}
 
@@ -151,6 +149,8 @@ class _Printer(Speller):
                 return f"{self.target(target)} = {_SHUFFLES[mode]}(~0u, {self.text(value)}, {self.text(lane)});"
             case Barrier(scope, half) if (scope, half) in _BARRIERS:
                 return _BARRIERS[scope, half]
+            case Asm():
+                return self.asm(statement)
             case Disguise(Ref(buffer), zero):
                 return f"disguise<sizeof({self.name(buffer)}) / 4>({self.name(buffer)}, {self.text(zero)});"
             case Allocate(buffer, address):
@@ -183,6 +183,20 @@ class _Printer(Speller):
         if store.order == "release":
             return f"store_release(&{target}, {value});"
         return f"{self.volatile(store.target) if store.order == 'relaxed' else target} = {value};"
+
+    def asm(self, asm: Asm) -> str:
+        declared, result = "", ""
+        if isinstance(asm.target, Var):
+            declared = f"{asm.target.dtype.cuda} {self.name(asm.target)}; "
+            result = f'"={"l" if asm.target.dtype.itemsize == 8 else "r"}"({self.name(asm.target)})'
+        addresses = ", ".join(self.address(ref) for ref in (asm.target, asm.source) if isinstance(ref, Ref))
+        sections = " : ".join([f'"{asm.text}"', result, addresses, '"memory"' * asm.clobbers_memory]).rstrip(" :")
+        return declared + self.guarded(asm.mask, f"asm volatile({sections.replace(' :  :  : ', ' ::: ')});")
+
+    def address(self, ref: Ref) -> str:
+        if ref.buffer.space == "shared":
+            return f'"r"((unsigned)__cvta_generic_to_shared(&{self.text(ref)}))'
+        return f'"l"(__cvta_generic_to_global(&{self.text(ref)}))'
 
     def volatile(self, ref: Ref) -> str:
         return f"*(volatile {ref.dtype.cuda}*)&{self.text(ref)}"

@@ -8,7 +8,7 @@ from nvfpy.dtypes import BOOL, INDEX, INT32
 from nvfpy.gpu import WARP
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import Team, all_reduce, assign_all, constant, each_element, elements, flatten, repeat, update
-from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, array, as_expr, call, cast, counter
+from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, array, as_expr, call, cast, counter, substitution
 from nvfpy.ir.kernel import (
     Assign,
     AtomicAdd,
@@ -26,8 +26,10 @@ from nvfpy.ir.kernel import (
     Store,
     Wait,
 )
+from nvfpy.ir.traverse import map_all_expressions
 
-_IN_FLIGHT = 4
+_MOST_IN_FLIGHT = 4  # Other blocks' states that a thread loads at once,
+_FETCH_REGISTERS = 32  # if they fit in these.
 _ZERO, _ONE = Const(0, INT32), Const(1, INT32)
 
 
@@ -60,11 +62,15 @@ def draw_ticket(kernel: KernelIR, semaphore: Ref, order: Order) -> tuple[Var, li
     ]
 
 
-def finish_in_last_block(
-    kernel: KernelIR, bindings: Sequence[Binding], partials: Sequence[Partial], rest: Body
-) -> Body:
-    """Every block stores its state. The last to arrive combines them all, in index order, and alone runs `rest`."""
-    crew, team = Crew(bindings), Team(kernel, [binding for binding in bindings if binding.level == "thread"])
+def block_team(kernel: KernelIR, bindings: Sequence[Binding]) -> Team:
+    return Team(kernel, [binding for binding in bindings if binding.level == "thread"])
+
+
+def _through_work_buffers(
+    kernel: KernelIR, bindings: Sequence[Binding], partials: Sequence[Partial]
+) -> tuple[Body, Body]:
+    """The statements by which a block stores its state, and those by which one combines all, in index order."""
+    crew, team = Crew(bindings), block_team(kernel, bindings)
     work = {partial: work_buffers(partial, crew.groups * crew.parts * team.slots) for partial in partials}
     size = team.members * team.lanes
     position = team.member * team.lanes + team.lane
@@ -78,17 +84,19 @@ def finish_in_last_block(
         pairs = zip(place(partial, crew.part, element), elements(partial.state, element))
         return [Store(target, value, mask) for target, value in pairs]
 
-    rounds = algebra.ceil_divide(crew.parts, size * _IN_FLIGHT)
+    registers = sum(constant(buffer.size) for partial in partials for buffer in partial.state)
+    in_flight = max(min(_FETCH_REGISTERS // registers, _MOST_IN_FLIGHT), 1)
+    rounds = algebra.ceil_divide(crew.parts, size * in_flight)
     round_ = counter("round", rounds)
     count = constant(partials[0].state[0].size)
     fetched = {
-        p: [Buffer("fetched", s.dtype, "register", as_expr(count * _IN_FLIGHT)) for s in p.state] for p in partials
+        p: [Buffer("fetched", s.dtype, "register", as_expr(count * in_flight)) for s in p.state] for p in partials
     }
 
     def part_at(turn: Expr) -> Expr:
         if all(partial.combiner.commutative for partial in partials):
-            return (round_ * _IN_FLIGHT + turn) * size + position
-        return (position * rounds + round_) * _IN_FLIGHT + turn
+            return (round_ * in_flight + turn) * size + position
+        return (position * rounds + round_) * in_flight + turn
 
     def fetch(turn: Expr) -> list[Statement]:
         def load(partial: Partial, element: Expr) -> list[Statement]:
@@ -108,17 +116,52 @@ def finish_in_last_block(
 
         return each_element(partials, take)
 
-    arrivals = Buffer("arrivals", INT32, "global", crew.groups, "semaphore")[crew.group]
-    ticket, drawing = draw_ticket(kernel, arrivals, "acq_rel")
-    finishing = (
-        Store(arrivals, _ZERO, algebra.conditions([algebra.equal(kernel.thread, 0)]), order="relaxed"),
+    gathering = (
         *each_element(partials, lambda p, e: assign_all(elements(p.state, e), p.combiner.identity)),
-        For(round_, rounds, (*repeat("turn", _IN_FLIGHT, fetch), *repeat("turn", _IN_FLIGHT, merge))),
+        For(round_, rounds, (*repeat("turn", in_flight, fetch), *repeat("turn", in_flight, merge))),
         *all_reduce(team, partials),
-        *rest,
     )
     # This barrier puts all of the block's stores before the one thread's release.
-    return (*each_element(partials, publish), Barrier(), *drawing, If(algebra.equal(ticket, crew.parts - 1), finishing))
+    return (*each_element(partials, publish), Barrier()), gathering
+
+
+def finish_in_last_block(
+    kernel: KernelIR, bindings: Sequence[Binding], partials: Sequence[Partial], rest: Body
+) -> Body:
+    """Every block stores its state. The last to arrive combines them all, and alone runs `rest`."""
+    crew, (publishing, gathering) = Crew(bindings), _through_work_buffers(kernel, bindings, partials)
+    arrivals = Buffer("arrivals", INT32, "global", crew.groups, "semaphore")[crew.group]
+    ticket, drawing = draw_ticket(kernel, arrivals, "acq_rel")
+    reset = Store(arrivals, _ZERO, algebra.conditions([algebra.equal(kernel.thread, 0)]), order="relaxed")
+    return (*publishing, *drawing, If(algebra.equal(ticket, crew.parts - 1), (reset, *gathering, *rest)))
+
+
+def finish_in_every_block(
+    kernel: KernelIR, bindings: Sequence[Binding], partials: Sequence[Partial], repeats: bool
+) -> Body:
+    """Every block stores its state, waits for the others, and combines them all. All blocks must be resident.
+
+    Where that `repeats`, they meet again afterwards, so that none overwrites its state or counts itself in too early.
+    """
+    crew, (publishing, gathering) = Crew(bindings), _through_work_buffers(kernel, bindings, partials)
+    again = (Barrier(), *_meet(kernel, crew)) if repeats else ()
+    return (*publishing, *_meet(kernel, crew), *gathering, *again)
+
+
+def _meet(kernel: KernelIR, crew: Crew) -> Body:
+    """A barrier among a crew's blocks, to follow a block barrier. The last to leave resets it."""
+    arrived, left = (
+        Buffer(name, INT32, "global", crew.groups, "semaphore")[crew.group] for name in ("arrived", "left")
+    )
+    before = Var("left_before", INT32)
+    reset = (Store(arrived, _ZERO, order="relaxed"), Store(left, _ZERO, order="relaxed"))
+    first_thread = (
+        AtomicAdd(None, arrived, _ONE, order="acq_rel"),
+        Wait(arrived, cast(crew.parts, INT32)),
+        AtomicAdd(before, left, _ONE, order="acq_rel"),
+        If(algebra.equal(cast(before, INDEX), crew.parts - 1), reset),
+    )
+    return If(algebra.equal(kernel.thread, 0), first_thread), Barrier()
 
 
 def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -> tuple[Body, Body]:
@@ -193,9 +236,10 @@ def _clear_when_all_are_done(kernel: KernelIR, flags: Buffer, with_barrier: bool
     return (*[Barrier()] * with_barrier, If(algebra.less(thread, WARP), first_warp))
 
 
-def number_blocks_by_ticket(kernel: KernelIR) -> tuple[Var, Body]:
-    """A block number that follows the order in which blocks really start, and the statements that draw it."""
+def number_blocks_by_ticket(kernel: KernelIR, body: Body) -> Body:
+    """The body with block numbers that follow the order in which blocks really start."""
     tickets = Buffer("tickets", INT32, "global", as_expr(1), "semaphore")[0]
     ticket, drawing = draw_ticket(kernel, tickets, "relaxed")
     last = algebra.conditions([algebra.equal(kernel.thread, 0), algebra.equal(ticket, kernel.blocks - 1)])
-    return ticket, (*drawing, Store(tickets, _ZERO, last, order="relaxed"))
+    renumbered = map_all_expressions(body, substitution({kernel.block: ticket}))
+    return (*drawing, Store(tickets, _ZERO, last, order="relaxed"), *renumbered)

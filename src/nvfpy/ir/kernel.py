@@ -327,6 +327,10 @@ class Exchange(Statement):
     bindings: tuple[Binding, ...]
     method: GridMethod = "last_block"
 
+    @property
+    def across_blocks(self) -> bool:
+        return any(binding.combined and binding.level == "block" for binding in self.bindings)
+
 
 @frozen(eq=False, repr=False)
 class KernelIR:

@@ -10,10 +10,14 @@ from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, as_expr, rewriter, substitute
 
 
+def padded_bytes(buffer: Buffer) -> int:
+    """The room that a buffer takes in shared memory, so that the next is aligned."""
+    return -(-constant(buffer.size) * buffer.dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+
+
 def ring_of(buffer: Buffer, slots: int) -> Buffer:
     """A new buffer with room for `slots` of this one, each as aligned as a buffer of its own."""
-    unit = max(VECTOR_BYTES // buffer.dtype.itemsize, 1)
-    return evolve(buffer, size=as_expr(-(-constant(buffer.size) // unit) * unit * slots), slots=slots)
+    return evolve(buffer, size=as_expr(padded_bytes(buffer) // buffer.dtype.itemsize * slots), slots=slots)
 
 
 def in_slot(rings: Mapping[Buffer, Buffer], iteration: Expr) -> Callable[[Expr], Expr]:

@@ -1,5 +1,7 @@
 """The verifier: the rules that kernel IR obeys after every pass."""
 
+import numpy as np
+
 from nvfpy.dtypes import BOOL, INDEX
 from nvfpy.errors import PassError
 from nvfpy.ir.dependence import own_effects, targets
@@ -8,6 +10,7 @@ from nvfpy.ir.kernel import (
     Accumulate,
     Allocate,
     Assign,
+    AsyncCopy,
     Body,
     Exchange,
     For,
@@ -75,8 +78,10 @@ class _Verifier:
         memory = [getattr(statement, name, None) for name in ("source", "target")]
         for expr in expressions(statement):
             self.require(isinstance(expr, Expr), f"{expr!r} is not an expression")
-            for part in expr.operands if any(expr is ref for ref in memory) else (expr,):
+            is_place = any(expr is ref for ref in memory)
+            for part in expr.operands if is_place else (expr,):
                 self.expression(part)
+                self.require(not is_place or part.dtype is INDEX, "index arithmetic on another type")
         self.require(all(part.dtype is BOOL for part in getattr(statement, "mask", ())), "a mask is not boolean")
         match statement:
             case Assign(target, value) | Load(target, value) | Store(target, value) | Shuffle(target, value):
@@ -88,6 +93,11 @@ class _Verifier:
             case If(condition):
                 self.require(condition.dtype is BOOL, "a condition is not boolean")
         match statement:
+            case Load(_, source) if not isinstance(source, Ref) or source.buffer.space == "register":
+                self.require(False, "a load reads shared or global memory")
+            case AsyncCopy(target, source):
+                spaces = source.buffer.space, target.buffer.space
+                self.require(spaces == ("global", "shared"), "an asynchronous copy goes from global to shared memory")
             case Assign(Var(), mask=mask):
                 self.require(not mask, "the definition of a variable has a mask")
             case Load(registers, width=width) | Store(_, registers, width=width) if width > 1:
@@ -101,6 +111,8 @@ class _Verifier:
             self.require(isinstance(operand, Expr), f"{operand!r} is not an expression")
             self.expression(operand)
         dtypes = [operand.dtype for operand in expr.operands]
+        if isinstance(expr, Const):
+            self.require(_is_exact(expr), f"{expr.dtype} cannot hold {expr.value!r} exactly")
         if isinstance(expr, Ref):
             self.require(expr.buffer.space == "register", f"{expr.buffer.name} is read without a load")
         if isinstance(expr, Ref | Linear):
@@ -108,3 +120,13 @@ class _Verifier:
         if isinstance(expr, Call) and expr.op.name != "cast":
             fits = expr.op.spelling(dtypes[-1]) is not None and expr.op.result(*dtypes) is expr.dtype
             self.require(fits, f"{expr.op} does not take {dtypes} to {expr.dtype}")
+
+
+def _is_exact(constant: Const) -> bool:
+    value = constant.value
+    try:
+        with np.errstate(all="ignore"):
+            held = np.asarray(value, constant.dtype.numpy).item()
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return held == value or (held != held and value != value)

@@ -9,10 +9,9 @@ store parts[warp] = total                  ...
 from attrs import evolve
 
 from nvfpy.errors import ScheduleError
-from nvfpy.gpu import VECTOR_BYTES
-from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import Buffer
-from nvfpy.ir.kernel import Allocate, Body, KernelIR, Statement
+from nvfpy.ir.kernel import Allocate, Body, KernelIR, Pieces, Statement
+from nvfpy.ir.rings import padded_bytes
 from nvfpy.ir.traverse import body_fields, expressions, map_bodies, walk
 
 Path = tuple[int, ...]  # Statement and body numbers in turn, from the top.
@@ -25,13 +24,16 @@ def allocation(kernel: KernelIR) -> KernelIR:
         if isinstance(statement, Allocate):
             first.pop(statement.buffer, None)
     declarations: dict[Path, list[Statement]] = {}
-    shared_bytes = kernel.shared_bytes
+    filled: dict[Path, int] = {}  # Pieces never share a block, so each has all of shared memory.
     for buffer, path in sorted(first.items(), key=lambda item: item[0].serial):
         if buffer.space == "register":
             declarations.setdefault(path, []).append(Allocate(buffer))
         else:
-            declarations.setdefault((0,), []).append(Allocate(buffer, shared_bytes))
-            shared_bytes += -(-constant(buffer.size) * buffer.dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+            top = (path[0], 0, 0) if isinstance(kernel.body[path[0]], Pieces) else (0,)
+            address = filled.get(top, kernel.shared_bytes)
+            declarations.setdefault(top, []).append(Allocate(buffer, address))
+            filled[top] = address + padded_bytes(buffer)
+    shared_bytes = max([kernel.shared_bytes, *filled.values()])
     if shared_bytes > kernel.gpu.shared_bytes:
         raise ScheduleError(
             f"{kernel.name} needs {shared_bytes} bytes of shared memory, and a block on {kernel.gpu.arch} "

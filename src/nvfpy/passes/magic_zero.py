@@ -1,25 +1,75 @@
 """Stop the CUDA compiler from keeping values alive that are cheaper to compute again, by mixing in an opaque zero.
 
+On "indices": left alone, it computes every address and guard of an unrolled nest once, and holds them in registers.
+
+    for u in unroll(8):                            for u in unroll(8):
+        x[u] = load in[i + u * n] if u < m   ->        x[u] = load in[i + (u + zero) * n] if u + zero < m
+                                                   zero = zero * zero
+
+On "values": it sees that two passes unpack the same 16-bit values, keeps the floats, and spills.
+
     for u: total = total + float(x[u])             for u: total = total + float(x[u])
     for u: y[u] = float(x[u]) / total        ->    disguise x with zero
                                                    for u: y[u] = float(x[u]) / total
 
-Left alone, ptxas sees that two passes unpack the same 16-bit values, keeps the floats, and spills. The zero is a
-kernel parameter. Each use shifts it differently, or two XORs would cancel.
+The zero is a kernel parameter. It changes form from one use to the next, or the compiler would share the results
+after all, and two XORs would cancel. Squaring, unlike shifting, never makes it a known zero.
 """
 
+from collections.abc import Iterator
+from functools import partial
 from itertools import count
 
-from nvfpy.dtypes import UINT32
+from attrs import evolve
+
+from nvfpy.dtypes import INDEX, UINT32
 from nvfpy.ir.dependence import effects_of
-from nvfpy.ir.expr import Buffer, Const, Param, Ref, call
-from nvfpy.ir.kernel import Body, Disguise, For, KernelIR, Load, Move, Statement
-from nvfpy.ir.traverse import map_bodies, walk
+from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Param, Ref, Var, array, call, substitute
+from nvfpy.ir.kernel import Allocate, Assign, Body, Disguise, For, If, KernelIR, Load, Move, Statement
+from nvfpy.ir.traverse import map_bodies, map_expressions, mentioned, walk
 
 
 def magic_zero(kernel: KernelIR) -> KernelIR:
-    if "magic_zero:values" not in kernel.requests:
+    if "magic_zero:values" in kernel.requests:
+        kernel = _on_values(kernel)
+    return _on_indices(kernel) if "magic_zero:indices" in kernel.requests else kernel
+
+
+def _on_indices(kernel: KernelIR) -> KernelIR:
+    zero = array("zero", INDEX, "register", {})
+
+    def hide(expr: Expr, unrolled: tuple[Var, ...]) -> Expr:
+        """Shift the innermost unrolled index, unless the whole expression is a constant once unrolled."""
+        index = next((index for index in reversed(unrolled) if index in expr.uses), None)
+        return expr if index is None or expr.uses.issubset(unrolled) else substitute(expr, {index: index + zero})
+
+    def protect(statement: Statement, unrolled: tuple[Var, ...]) -> Statement:
+        if isinstance(statement, If):
+            return evolve(statement, condition=hide(statement.condition, unrolled))
+        guards = getattr(statement, "mask", ())
+
+        def is_wanted(expr: Expr) -> bool:
+            return expr in guards or (isinstance(expr, Ref) and expr.buffer.space == "global")
+
+        return map_expressions(statement, lambda expr: hide(expr, unrolled) if is_wanted(expr) else expr)
+
+    def visit(body: Body, unrolled: tuple[Var, ...]) -> Iterator[Statement]:
+        for statement in body:
+            inside = unrolled
+            if isinstance(statement, For) and statement.kind != "serial":
+                inside += (statement.index,)
+            changed = map_bodies(protect(statement, unrolled), partial(visit, unrolled=inside))
+            yield changed
+            if inside and not unrolled and changed is not statement:
+                yield Assign(zero, zero * zero)
+
+    body = tuple(visit(kernel.body, ()))
+    if zero.buffer not in mentioned(body):
         return kernel
+    return evolve(kernel, body=(Allocate(zero.buffer), Assign(zero, Param("opaque", source=ZERO)), *body))
+
+
+def _on_values(kernel: KernelIR) -> KernelIR:
     zero, shifts = Param("zero", UINT32, source=Const(0, UINT32)), count()
     loaded = [s.target.buffer for s in walk(kernel) if isinstance(s, Load | Move) and isinstance(s.target, Ref)]
     packed = [buffer for buffer in dict.fromkeys(loaded) if _is_packed(buffer)]

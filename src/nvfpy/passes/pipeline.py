@@ -4,13 +4,18 @@ from functools import cache
 
 from nvfpy.passes.allocation import allocation
 from nvfpy.passes.alternate_buffers import alternate_buffers
+from nvfpy.passes.circular_buffer import circular_buffer
 from nvfpy.passes.cleanup import cleanup
+from nvfpy.passes.grid_serialization import grid_serialization
 from nvfpy.passes.hoist_scalars import hoist_scalars
 from nvfpy.passes.indexing import indexing
+from nvfpy.passes.inline_ptx import inline_ptx
+from nvfpy.passes.instrument import instrument
 from nvfpy.passes.loop_nests import loop_nests
 from nvfpy.passes.loop_rotation import loop_rotation
 from nvfpy.passes.magic_zero import magic_zero
 from nvfpy.passes.manager import Pass, Pipeline
+from nvfpy.passes.memory_reuse import memory_reuse
 from nvfpy.passes.predicates import predicates
 from nvfpy.passes.raw_sync import raw_sync
 from nvfpy.passes.reductions import reductions
@@ -18,6 +23,7 @@ from nvfpy.passes.thread_predicates import thread_predicates
 from nvfpy.passes.unroll import unroll
 from nvfpy.passes.validate import validate
 from nvfpy.passes.vectorize import vectorize
+from nvfpy.passes.war_async_wait import war_async_wait
 from nvfpy.passes.war_sync import war_sync
 
 
@@ -29,7 +35,20 @@ def default() -> Pipeline:
             Pass("validate", validate, optional=True),
             Pass("loop_nests", loop_nests, after={"validate": "it assumes a legal schedule"}, promises="nested"),
             Pass(
+                "grid_serialization",
+                grid_serialization,
+                after={"loop_nests": "it guards the rest of a body"},
+                before={"reductions": "it leaves them the part within a block"},
+            ),
+            Pass(
                 "reductions", reductions, after={"loop_nests": "states must be in registers"}, promises="communicated"
+            ),
+            Pass(
+                "circular_buffer",
+                circular_buffer,
+                after={"loop_nests": "it moves loads across iterations"},
+                before={"loop_rotation": "it leaves that the tiles it cannot copy", "allocation": "it changes sizes"},
+                optional=True,
             ),
             Pass(
                 "loop_rotation",
@@ -48,6 +67,13 @@ def default() -> Pipeline:
             Pass("allocation", allocation, after={"reductions": "they bring buffers"}, promises="allocated"),
             Pass("raw_sync", raw_sync, after={"reductions": "they use shared memory"}, promises="raw_synced"),
             Pass("war_sync", war_sync, after={"raw_sync": "its barriers often suffice"}, promises="war_synced"),
+            Pass("war_async_wait", war_async_wait, after={"war_sync": "a wait goes ahead of its barrier"}),
+            Pass(
+                "memory_reuse",
+                memory_reuse,
+                after={"allocation": "it changes addresses", "war_async_wait": "space is free only after a barrier"},
+                optional=True,
+            ),
             Pass(
                 "thread_predicates", thread_predicates, after={"loop_nests": "it guards stores"}, promises="one_writer"
             ),
@@ -70,5 +96,7 @@ def default() -> Pipeline:
                 optional=True,
             ),
             Pass("cleanup", cleanup, after={"hoist_scalars": "it tidies what the others leave"}, optional=True),
+            Pass("instrument", instrument, after={"cleanup": "it times the statements that remain"}, optional=True),
+            Pass("inline_ptx", inline_ptx, after={"instrument": "no pass can see into the text of an instruction"}),
         )
     )

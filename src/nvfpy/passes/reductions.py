@@ -4,39 +4,45 @@
                                                   store parts[lane // 32] = total if lane % 32 == 0
                                                   total = parts[0] + parts[1] + ...
 
-Across blocks, a reduction goes through a work buffer and the last block finishes it; a scan looks back at the blocks
-before it. Barriers for shared memory are left to the sync passes.
+Across blocks, a reduction goes through a work buffer, and the last block finishes it, or after a grid barrier every
+block; a scan looks back at the blocks before it. Barriers for shared memory are left to the sync passes.
 """
+
+from functools import partial
 
 from attrs import evolve
 
+from nvfpy.errors import PassError
 from nvfpy.ir.collectives import Team, all_reduce, all_scan
-from nvfpy.ir.expr import substitution
-from nvfpy.ir.grid_collectives import finish_in_last_block, look_back, number_blocks_by_ticket
-from nvfpy.ir.kernel import Barrier, Body, Exchange, KernelIR, Statement, Store, Wait
-from nvfpy.ir.traverse import map_all_expressions, map_bodies, walk
+from nvfpy.ir.grid_collectives import finish_in_every_block, finish_in_last_block, look_back, number_blocks_by_ticket
+from nvfpy.ir.kernel import Barrier, Body, Exchange, For, KernelIR, Statement, Store
+from nvfpy.ir.traverse import map_bodies, walk
 
 
 def reductions(kernel: KernelIR) -> KernelIR:
-    if not any(isinstance(statement, Exchange) for statement in walk(kernel)):
+    exchanges = [statement for statement in walk(kernel) if isinstance(statement, Exchange)]
+    if not exchanges:
         return kernel
-    body = _lower(kernel, kernel.body)
-    if any(isinstance(statement, Wait) for statement in walk(body)):
-        ticket, drawing = number_blocks_by_ticket(kernel)
-        body = drawing + map_all_expressions(body, substitution({kernel.block: ticket}))
-    return evolve(kernel, body=_await_cluster_start(body))
+    across = [exchange for exchange in exchanges if exchange.across_blocks]
+    if any(exchange.method == "in_turn" for exchange in across):
+        raise PassError("blocks are to reduce in turn, which needs the pass grid_serialization before reductions")
+    body = _lower(kernel, kernel.body, in_loop=False)
+    if any(exchange.partials[0].before for exchange in across):
+        body = number_blocks_by_ticket(kernel, body)
+    cooperative = kernel.cooperative or any(exchange.method == "barrier" for exchange in across)
+    return evolve(kernel, body=_await_cluster_start(body) if kernel.cluster > 1 else body, cooperative=cooperative)
 
 
-def _lower(kernel: KernelIR, body: Body) -> Body:
+def _lower(kernel: KernelIR, body: Body, in_loop: bool) -> Body:
     result: list[Statement] = []
     at_end: list[Statement] = []
     for position, statement in enumerate(body):
         if not isinstance(statement, Exchange):
-            result.append(map_bodies(statement, lambda inner: _lower(kernel, inner)))
+            repeats = in_loop or isinstance(statement, For)
+            result.append(map_bodies(statement, partial(_lower, kernel, in_loop=repeats)))
             continue
         partials, bindings = statement.partials, statement.bindings
-        across_blocks = any(binding.combined and binding.level == "block" for binding in bindings)
-        if partials[0].before and across_blocks:
+        if partials[0].before and statement.across_blocks:
             looking, clearing = look_back(kernel, bindings, partials[0])
             result += looking
             at_end += clearing
@@ -44,11 +50,11 @@ def _lower(kernel: KernelIR, body: Body) -> Body:
             result += all_scan(Team(kernel, bindings, one_lane_axis=True), partials[0])
         else:
             result += all_reduce(Team(kernel, bindings), partials)
-            if across_blocks and statement.method == "last_block":
-                return (
-                    *result,
-                    *finish_in_last_block(kernel, bindings, partials, _lower(kernel, body[position + 1 :])),
-                )
+            if statement.across_blocks and statement.method == "barrier":
+                result += finish_in_every_block(kernel, bindings, partials, in_loop)
+            elif statement.across_blocks and statement.method == "last_block":
+                rest = _lower(kernel, body[position + 1 :], in_loop)
+                return (*result, *at_end, *finish_in_last_block(kernel, bindings, partials, rest))
     return (*result, *at_end)
 
 

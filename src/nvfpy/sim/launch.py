@@ -16,10 +16,13 @@ from nvfpy.ir.expr import Buffer, Param, Var
 from nvfpy.ir.kernel import KernelIR, Pieces, Wait
 from nvfpy.ir.text import show
 from nvfpy.ir.traverse import walk
-from nvfpy.sim.interpreter import Batch, Launch
+from nvfpy.profiling import print_profile
+from nvfpy.sim.exchange import crosses_blocks
+from nvfpy.sim.interpreter import Batch
 from nvfpy.sim.memory import Memory
 from nvfpy.sim.ordering import Ordering
 from nvfpy.sim.report import KernelCounters
+from nvfpy.sim.threads import Launch
 
 ALL_PROMISES = frozenset({"nested", "communicated", "allocated", "raw_synced", "war_synced", "one_writer"})
 
@@ -70,29 +73,40 @@ def _run_piece(
                 memory[used] = tensors[stage.tensors[used.slot]]
             else:
                 data = np.zeros(evaluate(formula_of(used.size), stage.numbers), used.dtype.numpy)
-                memory[used] = Memory(used.name, data, filled=used.role == "semaphore")
-            memory[used].watch(ordering if used in writes and used.role != "semaphore" else None, used in reads)
+                memory[used] = Memory(used.name, data, filled=used.role != "work")
+            watched = used.role == "tensor" or (used.role == "work" and "raw_synced" in promises)
+            memory[used].watch(ordering if watched and used in writes else None, used in reads)
 
     launch = Launch(kernel, piece.block, parameters, memory, ordering, counters, promises)
-    if any(isinstance(statement, Wait) for statement in walk(piece.body)):
+    statements = list(walk(piece.body))
+    if any(isinstance(statement, Wait) for statement in statements):
         starts = reversed(range(0, blocks, kernel.cluster))  # CUDA promises no order, so take the worst.
-        _interleave((Batch(launch, first, kernel.cluster).run(piece.body) for first in starts), kernel, memory)
+        _interleave((Batch(launch, first, kernel.cluster).run_kernel(piece.body) for first in starts), kernel, memory)
     else:
         size = max(_BATCH_THREADS // (kernel.threads * kernel.cluster), 1) * kernel.cluster
+        size = max(size, blocks) if any(map(crosses_blocks, statements)) else size
         for first in range(0, blocks, size):
-            deque(Batch(launch, first, min(size, blocks - first)).run(piece.body), maxlen=0)
+            deque(Batch(launch, first, min(size, blocks - first)).run_kernel(piece.body), maxlen=0)
     for buffer, each in memory.items():
         each.watch(None)
         if buffer.role == "semaphore" and each.data.any():
             raise SimulationError(f"kernel {kernel.name} leaves its semaphore {buffer.name} set for the next launch")
+        if buffer.role == "profile":
+            print_profile(kernel.name, kernel.watched, each.data)
+            for label, runs in zip(kernel.watched, each.data[1::2].tolist()) if counters else ():
+                counters.runs_of[label] += runs
 
 
 def _interleave(waiting: Iterator[Iterator[Wait]], kernel: KernelIR, memory: Mapping[Buffer, Memory]) -> None:
-    """Keep a few blocks resident, and run each until it ends or has to wait."""
+    """Keep a few blocks resident, and run each until it ends or has to wait.
+
+    A cooperative launch has as many as the kernel's launch bounds guarantee.
+    """
     semaphores = [each.data for buffer, each in memory.items() if buffer.role == "semaphore"]
     resident: list[Iterator[Wait]] = []
+    room = kernel.gpu.multiprocessors * max(kernel.resident_blocks, 1) if kernel.cooperative else _RESIDENT_BLOCKS
     while True:
-        while len(resident) < _RESIDENT_BLOCKS and (block := next(waiting, None)) is not None:
+        while len(resident) < room and (block := next(waiting, None)) is not None:
             resident.append(block)
         if not resident:
             return

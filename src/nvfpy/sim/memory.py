@@ -23,6 +23,8 @@ class Memory:
     def __init__(self, name: str, data: np.ndarray, filled: bool, low: int = 0) -> None:
         self.name, self.data, self.low = name, data, low
         self.written = None if filled else np.zeros(len(data), bool)
+        self._busy: np.ndarray | None = None  # How many asynchronous copies use each element,
+        self._incoming: np.ndarray | None = None  # and whether one is writing it.
         self.watch(None)
 
     def watch(self, ordering: Ordering | None, reads: bool = True) -> None:
@@ -43,6 +45,7 @@ class Memory:
             raise Fault(f"race on {self.name}: {now} {verbs[0]} what {before} {verbs[1]}, with no barrier between")
 
     def read(self, at: np.ndarray, threads: np.ndarray, stamp: bool = True) -> np.ndarray:
+        self._require_free(self._incoming, at, "read")
         self._require_after(self._writes, at, threads, ("reads", "wrote"))
         if self.written is not None and not self.written[at].all():
             raise Fault(f"uninitialised read of {self.name}[{at[~self.written[at]][0] + self.low}]")
@@ -65,6 +68,7 @@ class Memory:
             reads.thread[at[shared[rivals[shared] // slots != own]]] = MANY_BLOCKS
 
     def write(self, at: np.ndarray, values: np.ndarray, threads: np.ndarray, may_collide: bool = False) -> None:
+        self._require_free(self._busy, at, "write")
         if self._writes is not None and self._ordering is not None and not may_collide:
             self._require_after(self._reads, at, threads, ("overwrites", "read"))
             self._require_after(self._writes, at, threads, ("overwrites", "wrote"))
@@ -76,3 +80,22 @@ class Memory:
         self.data[at] = values
         if self.written is not None:
             self.written[at] = True
+
+    def destroy(self, at: np.ndarray, threads: np.ndarray) -> None:
+        """Another buffer at the same addresses is written."""
+        self._require_free(self._busy, at, "write")
+        self._require_after(self._reads, at, threads, ("reuses", "read"))
+        self._require_after(self._writes, at, threads, ("reuses", "wrote"))
+        if self.written is not None:
+            self.written[at] = False
+
+    def hold(self, at: np.ndarray, change: int, readable: bool) -> None:
+        """Asynchronous copies start (1) or stop (-1) using these elements."""
+        if self._busy is None or self._incoming is None:
+            self._busy, self._incoming = np.zeros(len(self.data), np.int32), np.zeros(len(self.data), bool)
+        np.add.at(self._busy, at, change)
+        self._incoming[at] = change > 0 and not readable
+
+    def _require_free(self, taken: np.ndarray | None, at: np.ndarray, verb: str) -> None:
+        if taken is not None and len(held := at[taken[at] != 0]):
+            raise Fault(f"{verb} of {self.name}[{held[0] + self.low}] while an asynchronous copy is still using it")

@@ -23,6 +23,7 @@ class KernelCounters:
     requests: int = 0
     sectors: int = 0
     bank_conflicts: int = 0  # Extra passes through shared memory.
+    runs_of: Counter[str] = field(factory=Counter)  # How often warps ran each instrumented statement.
 
     @property
     def bytes_read(self) -> int:

@@ -1,0 +1,84 @@
+"""Count how often each warp runs the chosen statements, and the cycles that it spends in them.
+
+                                start = clock
+    x = load in[i]        ->    x = load in[i]
+                                end = clock
+                                tally[0] += end - start; tally[1] += 1
+                                ...
+                                atomic add profile[e] += tally[e] if tid % 32 == 0
+
+The requests are "instrument:barriers", "instrument:loops", and "instrument:load:N" or "instrument:store:N" for the
+stage's tensor N. A load's cycles are those it takes to issue: the wait for its data falls on the first use.
+"""
+
+from attrs import evolve
+
+from nvfpy.dtypes import INT64
+from nvfpy.gpu import WARP
+from nvfpy.ir import algebra
+from nvfpy.ir.collectives import repeat
+from nvfpy.ir.expr import Buffer, Const, Ref, Var, as_expr, call
+from nvfpy.ir.kernel import (
+    NOWHERE,
+    Allocate,
+    Assign,
+    AsyncCopy,
+    AsyncWait,
+    AtomicAdd,
+    Barrier,
+    Clock,
+    For,
+    KernelIR,
+    Load,
+    Statement,
+    Store,
+    Wait,
+)
+from nvfpy.ir.traverse import rewrite, walk
+
+
+def instrument(kernel: KernelIR) -> KernelIR:
+    if not any(request.startswith("instrument:") for request in kernel.requests):
+        return kernel
+    labels: list[str] = []
+
+    def is_chosen(statement: Statement) -> bool:
+        return f"instrument:{_describe(statement)[0]}" in kernel.requests
+
+    size = 2 * sum(map(is_chosen, walk(kernel)))
+    if not size:
+        return kernel
+    tally = Buffer("tally", INT64, "register", as_expr(size))
+    profile = Buffer("profile", INT64, "global", as_expr(size), "profile")
+
+    def timed(statement: Statement) -> list[Statement] | None:
+        if not is_chosen(statement):
+            return None
+        cycles, runs = tally[2 * len(labels)], tally[2 * len(labels) + 1]
+        origin = getattr(statement, "origin", NOWHERE)
+        labels.append(_describe(statement)[1] + f" ({origin})" * bool(origin.file))
+        start, end = Var("start", INT64), Var("end", INT64)
+        spent = Assign(cycles, call("add", cycles, call("subtract", end, start)))
+        return [Clock(start), statement, Clock(end), spent, Assign(runs, call("add", runs, Const(1, INT64)))]
+
+    first_lane = algebra.conditions([algebra.equal(kernel.thread % WARP, 0)])
+    clear = repeat("e", size, lambda e: [Assign(tally[e], Const(0, INT64))])
+    report = repeat("e", size, lambda e: [AtomicAdd(None, profile[e], tally[e], first_lane)])
+    body = (Allocate(tally), *clear, *rewrite(kernel, timed).body, *report)
+    return evolve(kernel, body=body, watched=tuple(labels))
+
+
+def _describe(statement: Statement) -> tuple[str, str]:
+    """The request that chooses a statement, and its label."""
+    match statement:
+        case Barrier(scope):
+            return "barriers", f"{scope} barrier"
+        case Wait() | AsyncWait():
+            return "barriers", f"wait for {'other blocks' if isinstance(statement, Wait) else 'copies'}"
+        case For(index, kind="serial"):
+            return "loops", f"loop over {index.name}"
+        case Load(_, Ref(buffer)) | AsyncCopy(_, Ref(buffer)):
+            return f"load:{buffer.slot}", f"load of {buffer.name}"
+        case Store(Ref(buffer)) | AtomicAdd(_, Ref(buffer)):
+            return f"store:{buffer.slot}", f"store to {buffer.name}"
+    return "", ""

@@ -1,0 +1,141 @@
+"""The threads of a batch of blocks, in lockstep: which are active, and their variables and registers.
+
+A value is one number for all threads, or an array of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from attrs import define
+
+from nvfpy.errors import ArgumentError
+from nvfpy.ir import kernel as ir
+from nvfpy.ir.collectives import constant
+from nvfpy.ir.expr import Buffer, Call, Const, Expr, Linear, Ref, Var
+from nvfpy.sim.memory import Fault, Memory
+from nvfpy.sim.ordering import Ordering
+from nvfpy.sim.report import KernelCounters
+
+Lanes = np.ndarray | None  # Which threads are active; None for all.
+
+
+@define
+class Launch:
+    """What all batches of one launch share. `promises` switch checks on; a finished kernel is held to all."""
+
+    kernel: ir.KernelIR
+    block: Var
+    parameters: Mapping[Var, Any]
+    memory: Mapping[Buffer, Memory]
+    ordering: Ordering
+    counters: KernelCounters | None
+    promises: frozenset[str]
+
+
+class Threads:
+    def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
+        self.launch, self.ordering, self.threads = launch, launch.ordering, launch.kernel.threads
+        self.size = blocks * self.threads
+        self.local_block, self.thread = np.divmod(np.arange(self.size), self.threads)
+        self.block = self.local_block + first_block
+        self.ids = self.block * self.ordering.slots + self.thread
+        self.values: dict[Any, Any] = {
+            **launch.parameters,
+            launch.kernel.thread: self.thread,
+            launch.block: self.block,
+        }
+        self.registers: dict[Buffer, list[Any]] = {}
+        self.partly_set: dict[tuple[Buffer, int], np.ndarray] = {}  # The threads in which a register has a value.
+        self.enclosing: Lanes = None  # The threads that reach the current statement,
+        self.active: Lanes = None  # and those of them for which its mask holds.
+
+    def narrowed(self, active: Lanes, condition: Any) -> Lanes:
+        if condition.all():
+            return active
+        condition = np.broadcast_to(condition, (self.size,))
+        return condition if active is None else active & condition
+
+    @property
+    def idle(self) -> bool:
+        return self.active is not None and not self.active.any()
+
+    def of_active(self, value: Any) -> np.ndarray:
+        value = value if np.ndim(value) else np.broadcast_to(value, (self.size,))
+        return value if self.active is None else value[self.active]
+
+    def for_all(self, values: np.ndarray) -> np.ndarray:
+        """Spread the active threads' values, with zeros for the others."""
+        if self.active is None:
+            return values
+        spread = np.zeros(self.size, values.dtype)
+        spread[self.active] = values
+        return spread
+
+    def require_together(self, group: int, what: str) -> np.ndarray:
+        """For each group of consecutive threads, whether it takes part. It must do so with all threads or none."""
+        if self.active is None:
+            return np.ones(self.size // group, bool)
+        groups = self.active.reshape(-1, group)
+        taking_part = np.asarray(groups.all(axis=1))
+        if (divided := groups.any(axis=1) & ~taking_part).any():
+            absent = self.ids.reshape(-1, group)[divided][0][~groups[divided][0]][0]
+            raise Fault(f"{self.ordering.describe(absent)} skips a {what} that others reach")
+        return taking_part
+
+    def value(self, expr: Expr) -> Any:
+        kind = type(expr)
+        if kind is Linear:
+            total = expr.offset  # type: ignore[attr-defined]
+            for term, weight in expr.terms:  # type: ignore[attr-defined]
+                total = total + (self.value(term) if weight == 1 else self.value(term) * weight)
+            return total
+        if isinstance(expr, Call):
+            if expr.op.numpy is None:
+                raise ArgumentError(f"{expr.op.name} has no NumPy twin, so it cannot run on the simulator; give it one")
+            return expr.op.evaluate([self.value(operand) for operand in expr.operands], expr.dtype)
+        if isinstance(expr, Ref):
+            return self.get(*self.register(expr))
+        if expr not in self.values:
+            if not isinstance(expr, Const):
+                raise Fault(f"{expr} has no value here")
+            self.values[expr] = expr.dtype.numpy.type(expr.value)
+        return self.values[expr]
+
+    def register(self, ref: Ref, width: int = 1) -> tuple[Buffer, int]:
+        buffer, offset = ref.buffer, self.value(ref.offset)
+        if buffer not in self.registers:
+            self.require_unplaced(buffer)
+            self.registers[buffer] = [None] * constant(buffer.size)
+        if np.ndim(offset):
+            raise Fault(f"register array {buffer.name} is indexed by a value that differs between threads")
+        if not 0 <= offset <= len(self.registers[buffer]) - width:
+            raise Fault(f"out-of-bounds access to register {buffer.name}[{offset}]")
+        return buffer, int(offset)
+
+    def get(self, buffer: Buffer, offset: int) -> Any:
+        value = self.registers[buffer][offset]
+        have = self.partly_set.get((buffer, offset)) if self.partly_set else None
+        if value is None or (have is not None and not self.of_active(have).all()):
+            raise Fault(f"uninitialised read of register {buffer.name}[{offset}]")
+        return value
+
+    def put(self, target: Var | Ref, value: Any, lanes: Lanes, step: int = 0) -> None:
+        if not isinstance(target, Ref):
+            self.values[target] = value
+            return
+        buffer, offset = self.register(target, step + 1)
+        place = buffer, offset + step
+        old, had = self.registers[buffer][offset + step], self.partly_set.pop(place, None)
+        if lanes is not None:
+            if old is None or had is not None:
+                self.partly_set[place] = lanes if old is None else lanes | had
+            value = value if old is None else np.where(lanes, value, old)
+        self.registers[buffer][offset + step] = value
+
+    def require_unplaced(self, buffer: Buffer) -> None:
+        """Until `allocation` has run, a buffer comes to be where it is first used."""
+        if "allocated" in self.launch.promises:
+            raise Fault(f"{buffer.name} is used but never allocated")
