@@ -19,7 +19,13 @@ typedef unsigned short uint16;
 typedef unsigned long long uint64;
 
 //# convert
-template <class To, class From> __device__ inline To convert(From x) { return (To)x; }
+template <class To, class From> __device__ inline To convert(From x) {
+  // As in NumPy, a float reaches a small or unsigned integer through a wide signed one, and wraps.
+  if constexpr (sizeof(From) < 4 || (From)0.5 == 0 || (To)0.5 != 0) return (To)x;
+  else if constexpr (sizeof(To) < 4) return (To)(int)x;
+  else if constexpr ((To)-1 > 0) return sizeof(To) < 8 || x < 0 ? (To)(long long)x : (To)x;
+  else return (To)x;
+}
 
 //# round_to_odd
 // Narrows so that a second rounding gives what a single one would have.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nvfpy.dtypes import COMPLEX32, COMPLEX64, COMPLEX_PART, DType
 from nvfpy.errors import DTypeError
-from nvfpy.frontend.extensions.formulas import Operand, Term, apply, where
+from nvfpy.frontend.extensions.terms import Operand, Term, apply, where
 from nvfpy.graph.builder import Builder
 from nvfpy.graph.nodes import Node
 

@@ -4,7 +4,7 @@
 """
 
 from nvfpy.dtypes import FLOAT32, FLOAT64, INT32, UINT64, DType
-from nvfpy.frontend.extensions.formulas import Term, apply
+from nvfpy.frontend.extensions.terms import Term, apply
 from nvfpy.graph.builder import Builder
 from nvfpy.graph.nodes import Node, Shape, row_major
 
