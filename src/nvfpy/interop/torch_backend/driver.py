@@ -1,0 +1,101 @@
+"""The way from a graph that Dynamo captured to the functions that run its forward and backward."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from nvfpy.errors import ArgumentError
+from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.decompositions import decompositions
+from nvfpy.interop.torch_backend.host import host_function
+from nvfpy.interop.torch_backend.kinds import Kind, fusing_device
+from nvfpy.interop.torch_backend.overlap import ArgumentsOverlap, refusing_overlap
+from nvfpy.interop.torch_backend.padding import pad_matrix_products
+from nvfpy.interop.torch_backend.partition import partition
+
+log = logging.getLogger("nvfpy.torch")
+
+_MODES = ("default", "reduce-overhead")
+_OPTIONS = ("math", "static_shapes", "passes", "dump")
+
+
+def backend(
+    module: GraphModule, examples: list[Any], *, mode: str | None = None, options: dict[str, Any] | None = None
+) -> Callable:
+    """Compile for `torch.compile(model, backend="nvfpy")`. `options` are handed to `nv.jit`."""
+    options = dict(options or {})
+    _check(mode or "default", options)
+    recorder = None
+    if mode == "reduce-overhead":
+        from nvfpy.interop.torch_backend.cuda_graphs import Recorder  # It imports much of Inductor.
+
+        recorder = Recorder()
+
+    def forward(module: GraphModule, examples: list[Any], is_inference: bool = False) -> Callable:
+        if is_inference:
+            _pad(module)
+        run = _compile(module, options, is_recorded=recorder is not None)
+        return refusing_overlap(
+            recorder.forward(run, module, examples, is_inference) if recorder else run, module.graph
+        )
+
+    def backward(module: GraphModule, examples: list[Any]) -> Callable:
+        run = _compile(module, options, is_recorded=recorder is not None)
+        return recorder.backward(run, module, examples) if recorder else run
+
+    compiled = aot_autograd(
+        fw_compiler=forward,
+        bw_compiler=backward,
+        inference_compiler=partial(forward, is_inference=True),
+        partition_fn=lambda joint, *args, **kwargs: min_cut_rematerialization_partition(_pad(joint), *args, **kwargs),
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, examples)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except ArgumentsOverlap:
+            return module(*arguments)
+
+    return call
+
+
+def _reset() -> None:
+    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+        trees.reset_cudagraph_trees()
+
+
+backend.reset = _reset  # type: ignore[attr-defined]  # torch.compiler.reset() calls it.
+
+
+def _check(mode: str, options: dict[str, Any]) -> None:
+    if mode not in _MODES:
+        raise ArgumentError(f"the nvfpy back end has no mode {mode!r}; use {' or '.join(map(repr, _MODES))}")
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise ArgumentError(f"the nvfpy back end has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
+
+
+def _pad(module: GraphModule) -> GraphModule:
+    pad_matrix_products(module.graph, fusing_device(module.graph))
+    return module
+
+
+def _compile(module: GraphModule, options: dict[str, Any], is_recorded: bool) -> Callable:
+    device = fusing_device(module.graph)
+    parts = partition(module.graph, device, fuses_draws=not is_recorded)  # Only torch's draws change between replays.
+    run = host_function(module, parts, device, options)
+    if log.isEnabledFor(logging.INFO):
+        ops = [node for node in parts.kinds if node.op == "call_function" and not meta.is_getitem(node)]
+        left = Counter(str(node.target) for node in ops if parts.kinds[node] is Kind.LIBRARY)
+        fused = sum(parts.kinds[node] is Kind.FUSED for node in ops)
+        log.info("%d ops are fused, and these run in torch: %s", fused, dict(left.most_common()))
+        log.debug("%s", run.source)
+    return run

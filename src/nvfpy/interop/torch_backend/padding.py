@@ -1,0 +1,87 @@
+"""Pads the operands of large 16-bit matrix products so that their rows start on 16-byte boundaries.
+
+cuBLAS uses its fast kernels only then. GPT-2's vocabulary of 50,257 is the usual case. The padding and the slice
+that undoes it fuse with their neighbours.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from nvfpy.interop.torch_backend import meta
+
+aten = torch.ops.aten
+
+_MULTIPLE = 8
+_SMALLEST_SIDE = 256  # Below this, the copies cost about what the product gains.
+
+
+def pad_matrix_products(graph: Graph, device: torch.device | None) -> None:
+    padder = _Padder(graph)
+    for node in list(graph.nodes):
+        if node.target in (aten.mm.default, aten.addmm.default) and _is_large(node, device):
+            padder.pad(node)
+
+
+def _is_large(product: Node, device: torch.device | None) -> bool:
+    result = meta.value(product)
+    sides = [meta.hint(side) for side in (*result.shape, meta.value(product.args[-1]).shape[0])]
+    return (
+        result.device == device and result.dtype in meta.NARROW_FLOATS and min(s or 0 for s in sides) >= _SMALLEST_SIDE
+    )
+
+
+def _shortfall(size: Any) -> int:
+    return -size % _MULTIPLE if isinstance(size, int) else 0
+
+
+def _is_transpose(node: Node) -> bool:
+    return node.target is aten.permute.default and list(node.args[1]) == [1, 0]
+
+
+class _Padder:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.padded: dict[tuple, Node] = {}
+
+    def pad(self, product: Node) -> None:
+        *bias, left, right = product.args
+        (m, k), n = meta.value(left).shape, meta.value(right).shape[1]
+        extra_m = _shortfall(m) if _is_transpose(left) else 0  # A side counts only where it is a row's length.
+        extra_k = _shortfall(k) if _is_transpose(right) or not _is_transpose(left) else 0
+        extra_n = _shortfall(n)
+        if not (extra_m or extra_k or extra_n) or any(meta.value(each).shape != (n,) for each in bias):
+            return
+        with self.graph.inserting_before(product):
+            operands = [self._padded(each, (extra_n,), product) for each in bias]
+            operands += [
+                self._padded(left, (extra_m, extra_k), product),
+                self._padded(right, (extra_k, extra_n), product),
+            ]
+            result = self._call(product, product.target, *operands, **product.kwargs)
+            for axis, (size, extra) in enumerate([(m, extra_m), (n, extra_n)]):
+                result = self._call(product, aten.slice.Tensor, result, axis, 0, size) if extra else result
+            if extra_n:
+                result = self._call(product, aten.clone.default, result, memory_format=torch.contiguous_format)
+        product.replace_all_uses_with(result)
+        self.graph.erase_node(product)
+
+    def _padded(self, node: Node, extra: tuple[int, ...], product: Node) -> Node:
+        """A matrix is padded once, however many products read it or its transpose."""
+        if not any(extra):
+            return node
+        if _is_transpose(node):
+            return self._call(product, aten.permute.default, self._padded(node.args[0], extra[::-1], product), [1, 0])
+        if (node, extra) not in self.padded:
+            widths = [width for each in reversed(extra) for width in (0, each)]
+            self.padded[node, extra] = self._call(product, aten.constant_pad_nd.default, node, widths)
+        return self.padded[node, extra]
+
+    def _call(self, product: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
+        node = self.graph.call_function(op, args, kwargs)
+        with meta.value(product).fake_mode:
+            result = op(*map_arg(args, meta.value), **kwargs)
+        node.meta = {key: each for key, each in product.meta.items() if key != "tensor_meta"} | {"val": result}
+        return node

@@ -1,0 +1,170 @@
+"""Divides a graph into library ops, which keep their order, and fused regions between them.
+
+A fused node waits until a library op needs it, so that it meets as many of its users as it can. The region that then
+forms also takes whatever is ready, must be stored anyway and touches the same tensors, so that those are read once.
+Regions lie between library ops in one sequence, so no cycle can form.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from attrs import Factory, define
+from torch.fx import Graph, Node
+
+from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.kinds import Kind, classify
+from nvfpy.interop.torch_backend.lowerings import LOWERINGS
+from nvfpy.interop.torch_backend.lowerings.table import overloads
+from nvfpy.interop.torch_backend.lowerings.views import RESHAPES
+from nvfpy.interop.torch_backend.ordering import COPY_INTO, dependencies
+
+_CASTS = overloads("_to_copy prims::convert_element_type")
+_RESHAPES = overloads(RESHAPES)
+
+
+@define(eq=False)
+class Region:
+    nodes: list[Node]  # In the graph's order, with the views and cheap nodes that it repeats.
+    inputs: list[Node] = Factory(list)
+    outputs: list[Node] = Factory(list)
+
+
+@define
+class Partition:
+    steps: list[Node | Region]  # Library ops and regions; the last is the graph's output node.
+    kinds: dict[Node, Kind]
+
+
+def partition(graph: Graph, device: torch.device | None, fuses_draws: bool = True) -> Partition:
+    for node in graph.find_nodes(op="call_function", target=COPY_INTO):
+        node.replace_all_uses_with(node.args[0])
+    partitioner = _Partitioner(graph, classify(graph, device, fuses_draws))
+    partitioner.form_regions()
+    partitioner.connect_regions()
+    return Partition(partitioner.steps, partitioner.kinds)
+
+
+class _Partitioner:
+    def __init__(self, graph: Graph, kinds: dict[Node, Kind]) -> None:
+        self.kinds = kinds
+        self.position = {node: position for position, node in enumerate(graph.nodes)}
+        self.before, self.changing = dependencies(graph)
+        self.writes = [node for node in graph.nodes if node.target is COPY_INTO and kinds[node] is Kind.FUSED]
+        self.waits_for: dict[Node, int] = {}  # The position of the last library op that a node depends on.
+        for node, position in self.position.items():
+            latest = max([self.waits_for[earlier] for earlier in self.before[node]], default=-1)
+            self.waits_for[node] = position if kinds[node] is Kind.LIBRARY else latest
+        on_host = [node for node, kind in kinds.items() if kind in (Kind.LIBRARY, Kind.NUMBER)]
+        self.stored = {self._base(operand) for node in on_host for operand in node.all_input_nodes} | {*self.writes}
+        self.repeated = {node for node in kinds if kinds[node] is Kind.VIEW or self._is_cheap(node)}
+        self.steps: list[Node | Region] = []
+        self.settled: set[Node] = set()  # Nodes that need no further region.
+        self.home: dict[Node, Region] = {}
+
+    def _base(self, node: Node) -> Node:
+        while self.kinds[node] is Kind.VIEW:
+            node = node.args[0]
+        return node
+
+    def _is_cheap(self, node: Node) -> bool:
+        """Constants and widening casts cost less to repeat than to store."""
+        if self.kinds[node] is not Kind.FUSED or node in self.stored or meta.is_getitem(node):
+            return False
+        if node.target in _CASTS:
+            source = node.args[0]
+            return meta.size_in_bytes(source) < meta.size_in_bytes(node) and self.changing.isdisjoint(
+                meta.storages(source)
+            )
+        return LOWERINGS[node.target].role == "constant"
+
+    def form_regions(self) -> None:
+        fresh: list[Node] = []
+        for node in [node for node, kind in self.kinds.items() if kind is Kind.LIBRARY]:
+            needed = self.before[node] + (self.writes if node.op == "output" else [])
+            members, read = self._take(needed)
+            if members:
+                self._add_region(self._grow(members, read + fresh, self.position[node]))
+                fresh = []
+            self.steps.append(node)
+            fresh.append(node)
+
+    def _take(self, needed: Iterable[Node]) -> tuple[set[Node], list[Node]]:
+        """The fused nodes that have yet to run for these, and the stored values that they read."""
+        members, read, seen, stack = set(), [], set(), list(needed)
+        while stack:
+            node = stack.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            if node in self.settled or self.kinds[node] in (Kind.SOURCE, Kind.LIBRARY):
+                read += [node] if meta.tensors(node) else []
+                continue
+            stack += self.before[node]
+            if self.kinds[node] is Kind.FUSED and node not in self.repeated:
+                members.add(node)
+                stack += filter(meta.is_getitem, node.users)
+        self.settled |= members
+        return members, read
+
+    def _grow(self, members: set[Node], touched: list[Node], now: int) -> set[Node]:
+        stack, seen = [*touched, *sorted(members, key=self.position.__getitem__)], set()
+        while stack:
+            for user in stack.pop().users:
+                waiting = self.kinds[user] in (Kind.FUSED, Kind.VIEW) and user not in self.settled
+                if not waiting or self.waits_for[user] >= now:
+                    continue
+                if user in self.stored or self._shrinks_one_of(user, members):
+                    taken, read = self._take([user])
+                    members |= taken
+                    stack += [*read, *sorted(taken, key=self.position.__getitem__)]
+                elif user not in seen:
+                    seen.add(user)
+                    stack.append(user)
+        return members
+
+    def _shrinks_one_of(self, node: Node, members: set[Node]) -> bool:
+        """Whether a later region would rather read the node than its operand."""
+        if node in self.repeated:
+            return False
+        operands = [operand for operand in node.all_input_nodes if self._base(operand) in members]
+        return any(meta.size_in_bytes(operand) > meta.size_in_bytes(node) for operand in operands)
+
+    def _add_region(self, members: set[Node]) -> None:
+        nodes, stack = set(members), list(members)
+        while stack:
+            repeats = [operand for operand in stack.pop().all_input_nodes if operand in self.repeated]
+            stack += [operand for operand in repeats if operand not in nodes]
+            nodes.update(repeats)
+        region = Region(sorted(nodes, key=self.position.__getitem__))
+        operands = (operand for node in region.nodes for operand in node.all_input_nodes)
+        region.inputs = list(dict.fromkeys(operand for operand in operands if operand not in nodes))
+        self.home.update(dict.fromkeys(members, region))
+        self.steps.append(region)
+
+    def connect_regions(self) -> None:
+        """Give each region its outputs."""
+        wanted = {operand for step in self.steps for operand in operands_of(step)}  # As real tensors and numbers.
+        real = set(wanted)
+        for node in reversed(self.position):
+            if node in real and self.kinds[node] in (Kind.VIEW, Kind.NUMBER):
+                real.update(node.all_input_nodes)
+                wanted.update(node.all_input_nodes if self.kinds[node] is Kind.NUMBER else ())
+        for region in self.steps:
+            for node in list(region.nodes) if isinstance(region, Region) else ():
+                if node in real and self.home.get(node) is region:
+                    region.outputs.append(self._absorb_reshapes(region, node, wanted, real))
+
+    def _absorb_reshapes(self, region: Region, node: Node, wanted: set[Node], real: set[Node]) -> Node:
+        """A result that is needed in one other shape alone is returned in that shape, which saves a call."""
+        while node not in wanted and meta.is_row_major(meta.value(node)):
+            (view, *others) = [user for user in node.users if user in real and self.kinds[user] is Kind.VIEW]
+            if others or view.target not in _RESHAPES or view.all_input_nodes != [node]:
+                break
+            if view not in region.nodes:
+                region.nodes.append(view)
+            node = view
+        return node
+
+
+def operands_of(step: Node | Region) -> Iterator[Node]:
+    return iter(step.inputs if isinstance(step, Region) else step.all_input_nodes)

@@ -1,0 +1,143 @@
+"""Turns a region into a jitted function.
+
+The region is first described without node names, so that the layers of a model share one function and its plans.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import torch
+from attrs import frozen
+from torch.fx import Node
+from torch.fx.node import map_aggregate, map_arg
+
+import nvfpy as nv
+from nvfpy.frontend.layouts import Laid
+from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.lowerings import LOWERINGS
+from nvfpy.interop.torch_backend.lowerings.table import arithmetic_dtype, cast, nv_dtype
+from nvfpy.interop.torch_backend.partition import Region
+
+# The fake value of the result has answered these.
+_SETTLED_ARGUMENTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_NAMED_AFTER = ("layer_norm", "softmax", "dropout", "gelu", "silu", "embedding", "foreach", "nll_loss")
+
+
+@frozen
+class _Slot:
+    """The region's inputs, then the results of its steps, numbered together."""
+
+    number: int
+
+
+class _Step(NamedTuple):
+    op: Any
+    args: tuple
+    kwargs: dict[str, Any]
+    dtype: Any  # Of the result; a tuple for several.
+    compared_in: torch.dtype | None
+    rounds: bool  # Otherwise a 16-bit result may stay in float32.
+
+
+class _Description(NamedTuple):
+    name: str
+    inputs: int
+    steps: tuple[_Step, ...]
+    outputs: tuple[tuple[int, tuple[int, ...]], ...]  # The slot and memory order of each.
+
+
+_shared: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
+
+
+def jitted(region: Region, options: dict[str, Any]) -> Callable[..., tuple]:
+    """A function from the region's inputs to its outputs. It ignores arguments beyond those."""
+    description = _describe(region)
+    key = (repr(description), *sorted(options.items()))  # Equality would take 1 for 1.0, and 0.0 for -0.0.
+    function = _shared.get(key)
+    if function is None:
+        function = _shared[key] = nv.jit(_interpreter(description), **options)
+    return function
+
+
+def _describe(region: Region) -> _Description:
+    slots = {node: _Slot(number) for number, node in enumerate([*region.inputs, *region.nodes])}
+    rounded = _rounded_nodes(region)
+    steps = []
+    for node in region.nodes:
+        args, kwargs = map_arg(_arguments(node), slots.__getitem__)
+        steps.append(_Step(node.target, args, kwargs, _dtype(meta.value(node)), _compared_in(node), node in rounded))
+    outputs = tuple((slots[node].number, meta.memory_order(meta.value(node))) for node in region.outputs)
+    ops = " ".join(str(step.op) for step in steps)
+    name = "_".join(word for word in _NAMED_AFTER if word in ops) or "torch"
+    return _Description(name, len(region.inputs), tuple(steps), outputs)
+
+
+def _arguments(node: Node) -> tuple[tuple, dict[str, Any]]:
+    args = node.args
+    while args and not meta.is_getitem(node) and node.target._schema.arguments[len(args) - 1].name == "dtype":
+        args = args[:-1]
+    return args, {name: arg for name, arg in node.kwargs.items() if name not in _SETTLED_ARGUMENTS}
+
+
+def _dtype(value: Any) -> Any:
+    return tuple(map(_dtype, value)) if isinstance(value, list | tuple) else getattr(value, "dtype", None)
+
+
+def _compared_in(node: Node) -> torch.dtype | None:
+    if meta.is_getitem(node) or LOWERINGS[node.target].role != "comparison":
+        return None
+    return torch.result_type(*map_arg(node.args, _stand_in))
+
+
+def _stand_in(node: Node) -> Any:
+    """Something that promotes as the node does."""
+    value = meta.value(node)
+    return {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(value), value)
+
+
+def _rounded_nodes(region: Region) -> set[Node]:
+    """A result that is stored, or that an exact op reads, is rounded for all of its users, so that they agree."""
+    rounded = set(region.outputs)
+    for node in reversed(region.nodes):
+        role = "view" if meta.is_getitem(node) else LOWERINGS[node.target].role
+        if _widens(node):
+            continue
+        if role in ("exact", "comparison") or (role == "view" and node in rounded):
+            rounded.update(node.all_input_nodes)
+    return rounded
+
+
+def _widens(node: Node) -> bool:
+    source = node.args[0] if node.target is torch.ops.aten._to_copy.default else None
+    return (
+        source is not None
+        and meta.value(source).dtype in meta.NARROW_FLOATS
+        and meta.value(node).dtype is torch.float32
+    )
+
+
+def _interpreter(description: _Description) -> Callable[..., tuple]:
+    def region(*tensors: Any) -> tuple:
+        values = list(tensors[: description.inputs])
+        for step in description.steps:
+            values.append(_run(step, values))
+        return tuple(
+            Laid(values[slot], meta.dense_strides(values[slot].shape, order)) for slot, order in description.outputs
+        )
+
+    region.__name__ = region.__qualname__ = description.name
+    return region
+
+
+def _run(step: _Step, values: list[Any]) -> Any:
+    args, kwargs = map_aggregate((step.args, step.kwargs), lambda a: values[a.number] if type(a) is _Slot else a)
+    lowering = LOWERINGS.get(step.op)
+    result = lowering.function(step.compared_in or step.dtype, *args, **kwargs) if lowering else step.op(*args)
+    if isinstance(step.dtype, tuple):
+        return [dtype and _settle(part, dtype, step.rounds) for part, dtype in zip(result, step.dtype, strict=True)]
+    return step.dtype and _settle(result, step.dtype, step.rounds)
+
+
+def _settle(result: Any, dtype: torch.dtype, rounds: bool) -> Any:
+    return result if not rounds and result.dtype == nv_dtype(arithmetic_dtype(dtype)) else cast(result, dtype)
