@@ -1,0 +1,46 @@
+"""One fused step as a jitted function."""
+
+from typing import Any
+
+import nvfpy as nv
+from nvfpy.frontend.array import Array
+from nvfpy.frontend.layouts import Laid
+from nvfpy.interop.nvfuser.arguments import require
+from nvfpy.interop.nvfuser.errors import reported
+from nvfpy.interop.nvfuser.graph import TensorView
+from nvfpy.interop.nvfuser.replay import cast, copy, replay
+from nvfpy.interop.nvfuser.steps import Fused
+
+
+def jit_step(step: Fused, updated: set[TensorView], math: str, device: str | None) -> Any:
+    """It takes an anchor and the step's imports, and returns the exports, then perhaps one array of no use.
+
+    The anchor is None, or an array whose library and device the results are to have.
+    """
+
+    def fusion(anchor: Array | None, *inputs: Any) -> list[Any]:
+        given = dict(zip(step.imports, inputs))
+        # A view of an input that is about to be written would change with it.
+        values = {name: copy(item) if name in updated else item for name, item in given.items()}
+        for expr in step.exprs:
+            with reported(expr.op):
+                values.update(zip(expr.results, replay(expr, values)))
+        for target, name in step.updates.items():
+            shapes = list(values[name].shape), list(given[target].shape)
+            require(shapes[0] == shapes[1], "add_output", f"shape {shapes[0]} does not fit the input's {shapes[1]}")
+            given[target][...] = cast(values[name], target.type)
+        results = [_laid_out(name, values[name]) for name in step.exports]
+        return (
+            results if anchor is None else [*results, Laid(nv.zeros(0))]
+        )  # With one Laid, torch on the host gets torch.
+
+    return nv.jit(fusion, math=math, device=device)
+
+
+def _laid_out(name: TensorView, x: Array) -> Array | Laid:
+    if name.order is None:
+        return x
+    strides, step = [0] * name.ndim, 1
+    for dim in sorted(range(name.ndim), key=name.order.__getitem__):
+        strides[dim], step = step, step * max(x.shape[dim], 1)
+    return Laid(x, tuple(strides))
