@@ -16,11 +16,21 @@ from nvfpy.frontend.promotion import Loop, integer_range, loop_of
 from nvfpy.frontend.shapes import broadcast_shape
 from nvfpy.frontend.views import convert
 from nvfpy.graph.nodes import Constant, Node, Shape
+from nvfpy.ir.ops import OPS
 
 _COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne}
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _LOGICAL = {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")} | {"logical_not": "bitwise_invert"}
 _TYPED_LIKE = {"rsqrt": "sqrt", "sigmoid": "exp", **dict.fromkeys(("erf", "erfc", "erfinv", "lgamma"), "cbrt")}
+
+# Every name that `elementwise` takes.
+NAMES = {
+    *FORMULAS,
+    *_MIRRORED,
+    *_LOGICAL,
+    *_TYPED_LIKE,
+    *(name for name in OPS if isinstance(getattr(np, name, None), np.ufunc)),
+}
 
 
 @cache

@@ -257,6 +257,9 @@ class Array:
     def __array_function__(self, function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
         return _module("numpy_api").call_function(function, args, kwargs)
 
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        return _module("numpy_api").call_kernel(kernel, args, kwargs)
+
     __bool__ = _untraceable(
         "`if`, `while`, `and`, `or` or `not`",
         "use nv.where(condition, a, b) and the operators & | ~, and keep loops that test data outside the function",

@@ -1,0 +1,15 @@
+"""NumPy's and CuPy's own functions on traced arrays, with their names and keywords."""
+
+from typing import Any
+
+from nvfpy.frontend.numpy_api import numerics, shaping, statistics  # noqa: F401 (they fill the table)
+from nvfpy.frontend.numpy_api.cupy_hooks import StandIn, call_kernel
+from nvfpy.frontend.numpy_api.table import call
+from nvfpy.frontend.numpy_api.ufuncs import call_ufunc
+
+__all__ = ["StandIn", "call", "call_function", "call_kernel", "call_ufunc"]
+
+
+def call_function(function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """`np.linalg.norm` is in the table as "linalg.norm"."""
+    return call(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), args, kwargs)
