@@ -64,7 +64,8 @@ def _add_rms_norm(x, residual, w):
 
 def _layer_norm_backward(grad, x, mean, rstd, w):
     w = w if x.is_cuda else w.float()  # The CPU op wants the weights in the dtype of the statistics.
-    return torch.ops.aten.native_layer_norm_backward(grad, x, w.shape, mean, rstd, w, w, [True] * 3)
+    dx, dw, db = torch.ops.aten.native_layer_norm_backward(grad, x, w.shape, mean, rstd, w, w, [True] * 3)
+    return dx, dw.to(x.dtype), db.to(x.dtype)
 
 
 def _batch_norm_relu(x, w, b):
