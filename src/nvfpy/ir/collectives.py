@@ -12,10 +12,11 @@ from nvfpy.gpu import WARP
 from nvfpy.ir import algebra
 from nvfpy.ir.combiners import Combiner
 from nvfpy.ir.expr import ONE, ZERO, Buffer, Const, Expr, Ref, Var, array, as_expr, counter
-from nvfpy.ir.kernel import Assign, Binding, Body, For, KernelIR, Load, Mask, Partial, Shuffle, Statement, Store
+from nvfpy.ir.kernel import Assign, Binding, Body, For, If, KernelIR, Load, Mask, Partial, Shuffle, Statement, Store
 
 _FEW = 4  # Up to this many partial results, every thread reads them all; that is cheaper than more shuffles.
 _MAX_UNROLLED = 32
+_MAX_READS = 16  # By each thread. Past it, sharing the elements out is worth a second barrier.
 
 
 def constant(extent: Expr) -> int:
@@ -97,6 +98,7 @@ class Team:
         peers = [(binding.var, binding.extent) for binding in self.cluster if binding.combined]
         self.peers = prod(constant(extent) for _, extent in peers)
         self.lane, self.lanes = flatten(lanes)[0], 1 << len(self.offsets)
+        self.peer, self.member_in_block = flatten(peers)[0], flatten(members)[0]
         self.member, count = flatten(peers + members)
         self.members = constant(count)
         self.slot, count = flatten([(binding.var, binding.extent) for binding in threads if not binding.combined])
@@ -111,15 +113,16 @@ class Team:
             peer = peer // extent if combined else peer
         return flatten(axes[::-1])[0]
 
-    def mailbox(self, partial: Partial) -> Callable[[Expr, Expr], list[Ref]]:
-        """New shared memory for every member's state, as a function of element and member."""
-        count = constant(partial.state[0].size)
-        size = as_expr(count * self.members * self.slots)
+    def mailbox(self, partial: Partial, senders: int | None = None) -> Callable[[Expr, Expr], list[Ref]]:
+        """New shared memory for the states of `senders`, by default all members, as a function of element and sender."""
+        count, senders = constant(partial.state[0].size), senders or self.members
+        size = as_expr(count * senders * self.slots)
         buffers = [Buffer(f"{state.name}_parts", state.dtype, "shared", size) for state in partial.state]
 
-        def place(element: Expr, member: Expr) -> list[Ref]:
-            within = member * self.slots + self.slot if self._slots_are_fastest else self.slot * self.members + member
-            return elements(buffers, element * (self.members * self.slots) + within)
+        def place(element: Expr, sender: Expr) -> list[Ref]:
+            if self._slots_are_fastest:  # Whatever differs from lane to lane comes last, to spare bank conflicts.
+                return elements(buffers, (element * senders + sender) * self.slots + self.slot)
+            return elements(buffers, (element * self.slots + self.slot) * senders + sender)
 
         return place
 
@@ -151,6 +154,9 @@ def all_reduce(team: Team, partials: Sequence[Partial]) -> Body:
     )
     if alone:
         return tuple(body)
+    count = constant(partials[0].state[0].size)
+    if count > 1 and count * team.members > _MAX_READS * team.lanes and team.members > team.peers:
+        return (*body, *_share_out_elements(team, partials))
     mailboxes = {partial: team.mailbox(partial) for partial in partials}
 
     def post(partial: Partial, element: Expr) -> list[Statement]:
@@ -177,13 +183,67 @@ def all_reduce(team: Team, partials: Sequence[Partial]) -> Body:
             loaded, loads = load_all("part", mailboxes[partial](element, member), mask)
             return loads + update(state, combiner.merge, *state, *loaded, mask=mask)
 
-        turns = repeat("turn", each, take)
-        if each > _MAX_UNROLLED:
-            turns = [For(loop.index, loop.extent, loop.body) for loop in turns if isinstance(loop, For)]
         offsets = team.offsets[: readers.bit_length() - 1]
+        turns = _loop("turn", each, take)
         return assign_all(state, combiner.identity) + turns + team.butterfly(combiner, state, offsets, to_all=True)
 
     return (*body, *each_element(partials, post), *each_element(partials, collect))
+
+
+def _loop(name: str, count: int, body: Callable[[Expr], Sequence[Statement]], weight: int = 1) -> list[Statement]:
+    """`repeat`, unless that would make too much code; then rounds of a few."""
+    if count * weight <= _MAX_UNROLLED:
+        return repeat(name, count, body)
+    few = next(size for size in (4, 3, 2, 1) if count % size == 0)
+    rounds = counter(name, count // few)
+    return [For(rounds, as_expr(count // few), tuple(repeat(name, few, lambda step: body(rounds * few + step))))]
+
+
+def _share_out_elements(team: Team, partials: Sequence[Partial]) -> list[Statement]:
+    """For states of many elements: one thread of the block combines each element, and hands the result to all."""
+    senders, count = team.members // team.peers, constant(partials[0].state[0].size)
+    worker, workers = team.member_in_block * team.lanes + team.lane, senders * team.lanes
+    # Neighbouring workers take neighbouring elements; an odd pitch puts those in different banks.
+    inboxes = {partial: team.mailbox(partial, senders | 1) for partial in partials}
+    outboxes = {partial: team.mailbox(partial, team.peers) for partial in partials}
+
+    def post(partial: Partial, element: Expr) -> list[Statement]:
+        pairs = zip(inboxes[partial](element, team.member_in_block), elements(partial.state, element))
+        return [Store(box, part, algebra.conditions([algebra.equal(team.lane, 0)])) for box, part in pairs]
+
+    def combine(partial: Partial, element: Expr) -> list[Statement]:
+        total = [array("total", dtype, "register", {}) for dtype in partial.combiner.dtypes]
+
+        def take(sender: Expr) -> list[Statement]:
+            loaded, loads = load_all("part", inboxes[partial](element, sender))
+            return loads + update(total, partial.combiner.merge, *total, *loaded)
+
+        def hand_to(peer: Expr) -> list[Statement]:
+            rank = team.rank_of(peer) if team.peers > 1 else None
+            return [Store(box, part, rank=rank) for box, part in zip(outboxes[partial](element, team.peer), total)]
+
+        folding = assign_all(total, partial.combiner.identity) + _loop("sender", senders, take, len(total) ** 2)
+        return folding + repeat("peer", team.peers, hand_to)
+
+    def share(turn: Expr) -> list[Statement]:
+        element = turn * workers + worker
+        return [If(algebra.less(element, count), tuple(s for partial in partials for s in combine(partial, element)))]
+
+    def collect(partial: Partial, element: Expr) -> list[Statement]:
+        state = elements(partial.state, element)
+
+        def take(peer: Expr) -> list[Statement]:
+            loaded, loads = load_all("part", outboxes[partial](element, peer + 1))
+            return loads + update(state, partial.combiner.merge, *state, *loaded)
+
+        loaded, loads = load_all("part", outboxes[partial](element, ZERO))
+        return loads + assign_all(state, loaded) + (repeat("peer", team.peers - 1, take) if team.peers > 1 else [])
+
+    return [
+        *each_element(partials, post),
+        *repeat("turn", -(-count // workers), share),
+        *each_element(partials, collect),
+    ]
 
 
 def all_scan(team: Team, partial: Partial) -> Body:

@@ -32,9 +32,11 @@ class TileCopy:
         threads: int,
     ) -> None:
         self._tile, self._origin = tile, access.origin
+        self._moving = Var(f"{access.origin.name}_copy", tensor.dtype)
         self._extents = [extent.value for axis in tile.axes if isinstance(extent := at.space.extents[axis], Const)]
         self._plan_layout(tensor)
-        self.own_element = self._element([at.axis(axis) for axis in tile.axes])
+        own = [at.axis(axis) for axis in tile.axes]
+        self.own_element, self.own_mask = self._element(own), algebra.conditions(map(algebra.less, own, self._extents))
 
         vectors = prod(self._extents) // tile.width
         rounds = -(-vectors // threads)
@@ -56,7 +58,8 @@ class TileCopy:
                 if row in guard.uses and (room := algebra.margin(guard)) is not None:
                     mask[place] = algebra.less(element, (at_start(room) + 1) * prod(self._extents[1:]))
             self._in_global, self._in_shared = tensor[at_start(self._in_global.offset) + element], self._buffer[element]
-        self._mask = algebra.conditions([algebra.less(number, vectors), *mask])
+        self._in_tile = algebra.conditions([algebra.less(number, vectors)])
+        self._in_bounds = algebra.conditions([*self._in_tile, *mask])
 
     def _position(self, vector: Expr, within: Expr) -> list[Expr]:
         position: list[Expr] = []
@@ -91,15 +94,16 @@ class TileCopy:
             position = [*position[:-1], unit * self._unit + position[-1] % self._unit]
         return Ref(self._buffer, tuple(position), self._strides)
 
-    def _copy(self, source: Ref, target: Ref, region: Region, wave: int, copies: tuple[Expr, ...] = ()) -> None:
-        moving = Var(f"{self._origin.name}_copy", source.dtype)
-        region.add(Load(moving, source, self._mask, origin=self._origin), self._steps, wave, LOADS)
-        region.add(Store(target, moving, self._mask, copies=copies, origin=self._origin), self._steps, wave + 1, STORES)
+    def _copy(self, load: Load, store: Store, region: Region, wave: int) -> None:
+        region.add(load, self._steps, wave, LOADS)
+        region.add(store, self._steps, wave + 1, STORES)
 
     def fill(self, region: Region, wave: int) -> None:
-        """Global to shared. The tile can be read from wave + 2 on."""
-        self._copy(self._in_global, self._in_shared, region, wave)
+        """Global to shared, all of the tile: past the edges it gets filler. It can be read from wave + 2 on."""
+        load = Load(self._moving, self._in_global, self._in_bounds, origin=self._origin)
+        self._copy(load, Store(self._in_shared, self._moving, self._in_tile, origin=self._origin), region, wave)
 
     def drain(self, region: Region, wave: int, copies: tuple[Expr, ...]) -> None:
         """Shared to global, after the waves before `wave` have written the tile."""
-        self._copy(self._in_shared, self._in_global, region, wave, copies)
+        store = Store(self._in_global, self._moving, self._in_bounds, copies=copies, origin=self._origin)
+        self._copy(Load(self._moving, self._in_shared, self._in_bounds, origin=self._origin), store, region, wave)

@@ -27,6 +27,11 @@ from nvfpy.schedule.schedule import Axis, Schedule
 _THREADS = 256
 _KEEPING_THREADS = 512
 _LANES = WARP
+_FEWEST_LANES = 8
+_RESIDENT_THREADS = 1024  # On a multiprocessor, with the registers that these kernels take.
+_SHORT = 1024  # Rows.
+_FEW_STEPS = 8
+_LAST_BLOCK_BYTES = 1 << 17  # Of partial results. One block takes longer over more than a second kernel does.
 _STRIP_BYTES = 128  # Wide, where the strip fits on chip;
 _SECTOR_BYTES = 32  # and at the least.
 _BYTES = 64  # In flight for each thread.
@@ -69,17 +74,27 @@ def columns(s: Schedule) -> bool:
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
     unroll = min(clamp(_BYTES // vector, 1, 16), power_of_two_above(down.extent))
-    depth = clamp(power_of_two_below(down.extent // (2 * unroll)), 1, _THREADS // _LANES)
-    if vectors.extent <= 2 * _LANES:  # One strip, so that a block's loads are contiguous from row to row.
-        lanes, strips = vectors.extent, []
-        depth = min(power_of_two_below(2 * _THREADS // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
+    threads, strips = _THREADS, []
+    if vectors.extent <= _LANES or (vectors.extent <= 2 * _LANES and vectors.extent % _LANES):
+        lanes, threads = vectors.extent, 2 * _THREADS  # One strip, so that loads are contiguous from row to row.
         s.bind(vectors, "thread")
     else:
-        lanes = min(_THREADS // depth, power_of_two_above(vectors.extent))
+        lanes = max(_LANES, min(_THREADS * 2 * unroll // power_of_two_above(down.extent), _THREADS))
+        lanes = min(lanes, power_of_two_above(vectors.extent))
+        # Narrower strips fill the GPU without the blocks having to share a column, which takes longer.
+        while (
+            lanes > _FEWEST_LANES and down.extent <= _SHORT and batches * vectors.extent < lanes * s.gpu.multiprocessors
+        ):
+            lanes //= 2
         strips = [peel(s, vectors, ("thread", lanes))]
+    depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
-    slots = s.gpu.multiprocessors * max(s.gpu.threads_per_sm // 2 // (lanes * depth), 1)
-    share_among_blocks(s, steps, batches * extent(strips), slots, lanes * depth * unroll * vector)
+    slots = s.gpu.multiprocessors * max(_RESIDENT_THREADS // (lanes * depth), 1)
+    if steps.extent > _FEW_STEPS:
+        blocks = share_among_blocks(s, steps, batches * extent(strips), slots, lanes * depth * unroll * vector)
+        columns = lanes * extent(axis for axis in s.axes if axis.role == "vector")
+        if blocks * columns * sum(each.state_bytes for each in s.reductions) > _LAST_BLOCK_BYTES:
+            s.across_blocks("second_kernel")
     return strips
 
 

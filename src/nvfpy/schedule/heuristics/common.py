@@ -71,10 +71,14 @@ def is_seamless(access: Access, slow: Axis, fast: Axis) -> bool:
 
 
 def join_seamless(s: Schedule, axes: Sequence[Axis]) -> list[Axis]:
-    """Merge the neighbours across which every access is contiguous."""
+    """Merge the neighbours across which every access is contiguous.
+
+    The stage's own neighbours stay apart: it would have joined them itself, had not some index told them apart.
+    """
+    apart = set(zip(s.axes, s.axes[1:]))
     joined: list[Axis] = []
-    for axis in axes:
-        if joined and all(is_seamless(access, joined[-1], axis) for access in s.accesses):
+    for slower, axis in zip([None, *axes], axes):
+        if joined and (slower, axis) not in apart and all(is_seamless(each, joined[-1], axis) for each in s.accesses):
             axis = s.merge(joined.pop(), axis)
         joined.append(axis)
     return joined
@@ -136,9 +140,14 @@ def cover(s: Schedule, axis: Axis, *roles: tuple[str, int]) -> None:
     give(s, s.pad(peel(s, axis, *inner), size), role)
 
 
-def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> None:
+def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> int:
     """Let several blocks stride through a reduction's serial loop, if `results` blocks alone would not fill the GPU."""
-    blocks = slots // results if 2 * results <= slots else ceil_div(steps.extent * step_bytes, _MOST_BYTES_PER_BLOCK)
+    blocks = slots // results
+    if blocks * results < 0.7 * slots:  # No single wave fills the GPU, so make many.
+        blocks = max(ceil_div(steps.extent * step_bytes, _MOST_BYTES_PER_BLOCK), blocks)
     blocks = min(blocks, steps.extent // 2)
-    if blocks > 1:
-        s.bind(s.split(steps, ceil_div(steps.extent, ceil_div(steps.extent, blocks)), fixed=False)[1], "block")
+    if blocks <= 1:
+        return 1
+    blocks = ceil_div(steps.extent, ceil_div(steps.extent, blocks))  # No block needs to be idle.
+    s.bind(s.split(steps, blocks, fixed=False)[1], "block")
+    return blocks

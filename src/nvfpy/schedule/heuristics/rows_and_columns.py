@@ -4,7 +4,10 @@ Resident blocks walk the rows. Each thread owns the same columns in all of them,
 registers; a small second kernel adds up the blocks' sums.
 """
 
-from nvfpy.gpu import REGISTERS_PER_SM
+from contextlib import suppress
+
+from nvfpy.errors import ScheduleError
+from nvfpy.gpu import REGISTERS_PER_SM, WARP
 from nvfpy.schedule.heuristics.common import (
     across,
     along,
@@ -28,6 +31,7 @@ _MAX_THREADS = 512
 _COLUMNS = 16  # For each thread, by choice.
 _REGISTERS = 128
 _BYTES = 64  # In flight for each thread.
+_ROTATE = _ALTERNATE = True
 _MIN_STEPS = 4  # Of a block's walk, so that its sums are small beside its rows.
 
 
@@ -55,7 +59,8 @@ def rows_and_columns(s: Schedule) -> bool:
     slots = s.gpu.multiprocessors * resident if cluster <= 2 else s.gpu.multiprocessors * resident * 7 // 8
     blocks = clamp(steps.extent // _MIN_STEPS, 1, max(slots // cluster, 1))
     if blocks > 1:
-        s.bind(s.split(steps, blocks, fixed=False)[1], "block")
+        steps, spread = s.split(steps, blocks, fixed=False)
+        s.bind(spread, "block")
     s.reorder(*across(s), *along(s))
     s.resident(resident)
     s.across_blocks("second_kernel")
@@ -63,4 +68,9 @@ def rows_and_columns(s: Schedule) -> bool:
     for load in big:
         if not load.is_store:
             s.stage(load, "registers")
+    if _ROTATE:
+        with suppress(ScheduleError):  # It is refused if every load is of an array that is updated in place.
+            s.rotate(steps)
+    if _ALTERNATE and threads * cluster > WARP:
+        s.alternate(steps)
     return True

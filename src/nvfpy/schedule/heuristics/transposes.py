@@ -63,8 +63,7 @@ def _square(s: Schedule, main: Axis, other: Axis, width: int, itemsize: int, tur
     rows = max(_TILE_BYTES // (lanes * width), _SEGMENT_BYTES) // turned_itemsize
     down, side = s.split(other, min(rows, power_of_two_above(other.extent)))
     side, row_threads = s.split(side, min(_THREADS // lanes, side.extent))
-    along, run = s.split(main, lanes * width)
-    run = s.vectorize(run, width)
+    along, run = s.split(s.vectorize(main, width), lanes)
     s.unroll(side)
     s.bind(row_threads, "thread")
     s.bind(run, "thread")
