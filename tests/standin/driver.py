@@ -174,8 +174,8 @@ class Driver:
             return INVALID_CONTEXT
         handle = next(self._handles)
         compiled = [kernel.code for kernel in self._kernels if kernel.code.recall()]
-        codes = {code for code in compiled if self._is_at(code.binary.image, image)}
-        self._modules[handle] = codes, self.current_device
+        known = next((code.binary.image for code in compiled if self._is_at(code.binary.image, image)), None)
+        self._modules[handle] = known, self.current_device
         self._note("load", self.current_device)
         put(out, handle)
 
@@ -185,7 +185,7 @@ class Driver:
 
     @exported(_WORD, _WORD, c_char_p)
     def cuModuleGetFunction(self, out, module, name):
-        assert all(code.interface.name == name.decode() for code in self._modules[module][0])
+        assert not self._executes or name in self._modules[module][0]
         put(out, module)
 
     @exported(_WORD, c_int, c_int)
@@ -274,24 +274,25 @@ class Driver:
     @exported(_WORD, *[c_uint] * 7, _WORD, _WORD, _WORD)
     def cuLaunchKernel(self, function, *arguments, cooperative=False):
         *sizes, shared, stream, pointers, _ = arguments
-        codes, device = self._modules[function]
+        image, device = self._modules[function]
         if self.current_device != device:
             return INVALID_CONTEXT
-        interface = next(iter(codes)).interface
-        assert shared == interface.shared_bytes <= self._shared_limits.get(function, 48 << 10)
-        assert cooperative == interface.cooperative
+        loaded = [each for each in reversed(self._kernels) if each.code.recall() and each.code.binary.image == image]
+        interface = loaded[0].code.interface
         ends = [*interface.offsets[1:], interface.size]
         starts = (_WORD * len(ends)).from_address(pointers)
         packed = b"".join(ctypes.string_at(at, end - start) for at, start, end in zip(starts, interface.offsets, ends))
-        kernel = next(each for each in reversed(self._kernels) if self._fits(each, interface, sizes, packed))
+        kernel = next(each for each in loaded if self._fits(each, sizes, packed))
+        assert shared == kernel.code.interface.shared_bytes <= self._shared_limits.get(function, 48 << 10)
+        assert cooperative == kernel.code.interface.cooperative
         scratch = {kind: _word(packed, offset) for offset, kind, _ in kernel.arguments.scratch}
         self._note("launch", stream or DEFAULT_STREAM, device, scratch)
         self._enqueue(stream, lambda: self._execute(kernel, packed, device))
 
     @staticmethod
-    def _fits(kernel, interface, sizes, packed):
+    def _fits(kernel, sizes, packed):
         """Whether this is the launch of that kernel: equal in all but the holes that each call fills."""
-        if not kernel.code.recall() or kernel.code.interface != interface or sizes != [*kernel.grid, *kernel.block]:
+        if sizes != [*kernel.grid, *kernel.block]:
             return False
         arguments, known = kernel.arguments, bytearray(packed)
         holes = [(hole[0], 8) for hole in arguments.tensors + arguments.scratch]

@@ -93,7 +93,7 @@ class Lender:
         return dlpack.lend(array.data.ptr, layout, array)
 
     def __array_namespace__(self):
-        return types.SimpleNamespace(from_dlpack=lambda x: Lender(capsule=x.__dlpack__(stream=self.CONSUMER_STREAM)))
+        return types.SimpleNamespace(from_dlpack=lambda x: Lender(capsule=x.__dlpack__(stream=Lender.CONSUMER_STREAM)))
 
     def get(self):
         tensor, _ = dlpack._open(self.capsule)

@@ -127,7 +127,7 @@ def _is_array(value: Any) -> bool:
 class Captures:
     """One reading of the variables. `arrays` go to the function as arguments, and `key` describes the rest."""
 
-    def __init__(self, function: Callable[..., Any], lifts_arrays: bool = True) -> None:
+    def __init__(self, function: Callable[..., Any], lifts_arrays: bool = True, last: Captures | None = None) -> None:
         self.function = function
         self.arrays: list[Any] = []
         self.names: list[str] = []
@@ -136,7 +136,12 @@ class Captures:
         self._values: dict[tuple[int, str], tuple[_Variable, Any]] = {}
         self._assigned: set[tuple[int, str]] = set()
         self._visit(function)
-        self.key = tuple([self._key_of(*each, lifts_arrays) for each in self._values.values()])
+        self._keys = {place: self._key_of(*each, lifts_arrays) for place, each in self._values.items()}
+        if last is not None:
+            for place in (self._assigned & last._values.keys()) - self._lifted.keys():
+                if last._values[place][1] is self._values[place][1]:  # Still what the function left there.
+                    self._keys[place] = last._keys[place]
+        self.key = tuple(self._keys.values())
         self._watch()
 
     def _visit(self, root: Any) -> None:
@@ -165,6 +170,10 @@ class Captures:
         readings = self._values.values()
         self._globals = [(*variable, value) for variable, value in readings if type(variable.home) is not CellType]
         self._cells = [(variable.read, value) for variable, value in readings if type(variable.home) is CellType]
+
+    def covers(self, function: Callable[..., Any]) -> bool:
+        inner = _users_function(function)
+        return inner is None or inner in self.functions
 
     def hold(self) -> bool:
         """Whether each variable still holds the very object that it held."""

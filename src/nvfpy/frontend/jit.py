@@ -153,7 +153,7 @@ class Jitted(Wrapper):
         return program._plan, *program._prepare(call)
 
     def _read_captures(self) -> tuple[Captures, object]:
-        captures = Captures(self.__wrapped__)
+        captures = Captures(self.__wrapped__, last=self._scene[0] if self._scene else None)
         if len(self._tokens) >= MAX_PLANS and captures.key not in self._tokens:
             self._tokens = dict(list(self._tokens.items())[1:])
         self._scene = scene = captures, self._tokens.setdefault(captures.key, object())

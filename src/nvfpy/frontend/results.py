@@ -97,7 +97,7 @@ class Results:
             position = self._given.arrays[id(array)]
             return lambda outputs, arrays, addresses, slots: arrays[position]
         source = self._given.storages.get(id(array.storage))
-        if source is None or source.layout.is_copy or not array.node.size:
+        if source is None or source.layout.is_copy or not array.size:
             return None
         layout, distance = _window(array, source.layout)
         library = source.library if source.layout.device != HOST or source.library is self._library else NUMPY
@@ -117,15 +117,18 @@ class Results:
         if len(arrays) < 2:
             return
         node, library = arrays[0].storage.node, self._library
-        windows = [_window(array, Layout(node.shape, row_major(node.shape), node.dtype)) for array in arrays]
+        dense = Layout(node.shape, row_major(node.shape), node.dtype)
+        windows = [_window(array, dense) for array in arrays]
         if not all(library.can_view(layout.strides) for layout, _ in windows):
             return
         if not any(share_elements(a, b, there - here) for (a, here), (b, there) in combinations(windows, 2)):
             return
         whole = self._fresh(node)
         for array, (layout, distance) in zip(arrays, windows):
-            if array.node.size:
-                self._makers[id(array)] = _view_of(whole, layout, distance)
+            if array.size:
+                self._makers[id(array)] = (
+                    whole if (layout, distance) == (dense, 0) else _view_of(whole, layout, distance)
+                )
 
 
 def _view_of(whole: Maker, layout: Layout, distance: int) -> Maker:

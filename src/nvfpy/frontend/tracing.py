@@ -109,9 +109,12 @@ class _Tracer(Trace):
         self._inlined: dict[Any, Captures] = {}
         self._met: dict[Hashable, int] = {}
         self._arrays: dict[int, Array] = {}
-        for cluster in clusters:
+        self._clusters = clusters
+
+    def _hold_arguments(self) -> None:
+        for cluster in self._clusters:
             self._hold_together(cluster)
-        for index in range(len(call.arguments)):
+        for index in range(len(self._call.arguments)):
             if index not in self._arrays:
                 self._hold(index)
 
@@ -131,14 +134,15 @@ class _Tracer(Trace):
             node = self._input(name, source)
             held = _Held(Array.argument(node, writable=layout.writable), source, node)
         self._held.append(held)
-        self._arrays.update(dict.fromkeys(source.members, held.array))
+        self._arrays[index] = held.array
         return held.array
 
     def _hold_together(self, cluster: Cluster) -> None:
         members = tuple(index for index, _ in cluster)
         first = self._arguments[members[0]]
         if all(distance == 0 and self._arguments[index].layout == first.layout for index, distance in cluster):
-            self._hold(members[0], members)
+            whole = self._hold(members[0], members)
+            self._arrays.update({index: whole[...] for index in members[1:]})
             return
         layout, low = spanning(cluster, self._arguments)
         source = Source(members[0], low, layout, first.library, members)
@@ -168,7 +172,7 @@ class _Tracer(Trace):
         return self._hold(index)
 
     def inline(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if id(function) not in self._inlined:
+        if id(function) not in self._inlined and not self._call.captures.covers(function):
             self._inlined[id(function)] = Captures(function, lifts_arrays=False)
         return function(*args, **kwargs)
 
@@ -176,6 +180,7 @@ class _Tracer(Trace):
         token = ACTIVE.set(self)
         COUNTERS.traces += 1
         try:
+            self._hold_arguments()
             result = self._call_function()
             for found in self._found:
                 found.settle()

@@ -31,12 +31,13 @@ class Function:
     """A loaded kernel, and spare parameter buffers. A launch takes one, since it releases the GIL while it reads."""
 
     def __init__(self, handle: Any, interface: Interface) -> None:
-        self.handle, self.interface = handle, interface
+        self.handle, self._offsets, self._size = handle, interface.offsets, interface.size
+        self.shared_limit = _SHARED_WITHOUT_ASKING
         self.spare: list[tuple[Any, int]] = []
 
     def new_parameters(self) -> tuple[Any, int]:
         """A buffer for the parameters, and the address of the pointers to them, which follow in the same buffer."""
-        offsets, words = self.interface.offsets, -(-self.interface.size // 8)
+        offsets, words = self._offsets, -(-self._size // 8)
         buffer = (ctypes.c_uint64 * (words + len(offsets) + 1))()
         start = ctypes.addressof(buffer)
         buffer[words:-1] = [start + offset for offset in offsets]
@@ -68,13 +69,13 @@ class Device:
     def load(self, image: bytes, interface: Interface) -> Function:
         if image not in self._functions:
             handle = call("cuModuleGetFunction", call("cuModuleLoadData", image), interface.name.encode())
-            if interface.shared_bytes > _SHARED_WITHOUT_ASKING:
-                attribute = cuda().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                call("cuFuncSetAttribute", handle, attribute, interface.shared_bytes)
             self._functions[image] = Function(handle, interface)
         function = self._functions[image]
-        # Two kernels can compile to one image and still ask for different launches.
-        return function if function.interface == interface else Function(function.handle, interface)
+        if interface.shared_bytes > function.shared_limit:
+            attribute = cuda().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            call("cuFuncSetAttribute", function.handle, attribute, interface.shared_bytes)
+            function.shared_limit = interface.shared_bytes
+        return function
 
     def allocate(self, size: int, stream: int = DEFAULT_STREAM) -> int:
         """Whole vectors, since a kernel may read all of the vector around a valid element."""

@@ -117,7 +117,7 @@ class _Writer:
         function = self._device.load(kernel.code.binary.image, interface)
         spare, blocks, threads = self._name(function.spare), self._name(arguments.blocks), self._name(interface.threads)
         sizes = f"{self._name(function.handle)}, {blocks}, 1, 1, {threads}, 1, 1, {self._name(interface.shared_bytes)}"
-        if getattr(interface, "cooperative", False):
+        if interface.cooperative:
             launch = f"{self._name(cuda().cuLaunchCooperativeKernel)}({sizes}, stream, parameters[1])"
         else:
             launch = f"{self._name(cuda().cuLaunchKernel)}({sizes}, stream, parameters[1], 0)"
