@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nvfpy.codegen.helpers import helpers_for
-from nvfpy.codegen.interface import Interface, interface_of, parameters
+from nvfpy.codegen.interface import Interface, interface_of, parameters, stored_as
 from nvfpy.codegen.spelling import Speller, is_scalar
 from nvfpy.errors import PassError
 from nvfpy.ir.expr import Buffer, Expr, Ref, Var
@@ -185,13 +185,18 @@ class _Printer(Speller):
         return f"{self.volatile(store.target) if store.order == 'relaxed' else target} = {value};"
 
     def asm(self, asm: Asm) -> str:
+        def in_register(expr: Expr, access: str = "") -> str:
+            size = stored_as(expr.dtype, self.kernel).itemsize
+            return f'"{access}{"l" if size == 8 else "r"}"({self.text(expr)})'
+
         declared, result = "", ""
         if isinstance(asm.target, Var):
-            declared = f"{asm.target.dtype.cuda} {self.name(asm.target)}; "
-            result = f'"={"l" if asm.target.dtype.itemsize == 8 else "r"}"({self.name(asm.target)})'
-        addresses = ", ".join(self.address(ref) for ref in (asm.target, asm.source) if isinstance(ref, Ref))
-        sections = " : ".join([f'"{asm.text}"', result, addresses, '"memory"' * asm.clobbers_memory]).rstrip(" :")
-        return declared + self.guarded(asm.mask, f"asm volatile({sections.replace(' :  :  : ', ' ::: ')});")
+            declared, result = f"{asm.target.dtype.cuda} {self.name(asm.target)}; ", in_register(asm.target, "=")
+        operands = [self.address(ref) for ref in (asm.target, asm.source) if isinstance(ref, Ref)]
+        operands += map(in_register, asm.inputs)
+        sections = [f'"{asm.text}"', result, ", ".join(operands), '"memory"' * asm.clobbers_memory]
+        joined = " :".join(f" {section}" * bool(section) for section in sections).strip(" :")
+        return declared + self.guarded(asm.mask, f"asm volatile({joined});")
 
     def address(self, ref: Ref) -> str:
         if ref.buffer.space == "shared":

@@ -114,13 +114,15 @@ class Move(Statement):
 class AsyncCopy(Statement):
     """Start to copy 4, 8 or 16 aligned bytes from global to shared memory.
 
-    Until this thread has waited for the copy, its target is undefined, and neither side may be written.
+    Until this thread has waited for the copy, its target is undefined, and neither side may be written. Where `present`
+    fails, it writes zeros and reads nothing.
     """
 
     target: Ref
     source: Ref
     mask: Mask = ()
     width: int = 1
+    present: Mask = ()
     origin: Origin = NOWHERE
 
 
@@ -145,11 +147,12 @@ class Clock(Statement):
 
 @frozen(eq=False, repr=False)
 class Asm(Statement):
-    """PTX `text`, whose operands %0, %1 are `target` and `source`: a variable itself, or an element's address."""
+    """PTX `text`, whose operands are `target`, `source` and `inputs`. An element stands for its address."""
 
     text: str
     target: Var | Ref | None = None
     source: Ref | None = None
+    inputs: tuple[Expr, ...] = ()
     mask: Mask = ()
     clobbers_memory: bool = True
     origin: Origin = NOWHERE

@@ -2,7 +2,9 @@
 
 import re
 
-from nvfpy.ir.expr import Ref, Var
+from nvfpy.dtypes import INT32
+from nvfpy.ir import algebra
+from nvfpy.ir.expr import ZERO, Const, Ref, Var, call
 from nvfpy.ir.kernel import Asm, AsyncCommit, AsyncCopy, AsyncWait, Barrier, Clock, Statement
 
 _CLUSTER_BARRIERS = {
@@ -18,10 +20,8 @@ def as_asm(statement: Statement) -> Asm | None:
     match statement:
         case Barrier("cluster", half):
             return Asm(_CLUSTER_BARRIERS[half], clobbers_memory=half != "arrive")
-        case AsyncCopy(target, source, mask, width, origin):
-            size = width * source.dtype.itemsize
-            cache = "cg" if size == 16 else "ca"  # Only the widest copy can bypass L1.
-            return Asm(f"cp.async.{cache}.shared.global [%0], [%1], {size};", target, source, mask, origin=origin)
+        case AsyncCopy():
+            return _copy(statement)
         case AsyncCommit():
             return Asm(_COMMIT)
         case AsyncWait(pending):
@@ -29,6 +29,18 @@ def as_asm(statement: Statement) -> Asm | None:
         case Clock(target):
             return Asm(_CLOCK, target)
     return None
+
+
+def _copy(copy: AsyncCopy) -> Asm:
+    source, size = copy.source, copy.width * copy.source.dtype.itemsize
+    text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [%0], [%1], {size}"  # Only 16 bytes can bypass L1.
+    if not copy.present:
+        return Asm(f"{text};", copy.target, source, (), copy.mask, origin=copy.origin)
+    # The last operand is how many bytes to read. Even for none, the address is kept a valid one.
+    present = algebra.all_of(copy.present)
+    source = source.buffer[call("where", present, source.offset, ZERO)]
+    to_read = call("where", present, Const(size, INT32), Const(0, INT32))
+    return Asm(f"{text}, %2;", copy.target, source, (to_read,), copy.mask, origin=copy.origin)
 
 
 def meaning_of(asm: Asm) -> Statement | None:
@@ -41,7 +53,9 @@ def meaning_of(asm: Asm) -> Statement | None:
         return Clock(asm.target)
     if found := re.fullmatch(r"cp\.async\.wait_group (\d+);", asm.text):
         return AsyncWait(int(found[1]))
-    found = re.fullmatch(r"cp\.async\.c[ag]\.shared\.global \[%0\], \[%1\], (\d+);", asm.text)
+    found = re.fullmatch(r"cp\.async\.c[ag]\.shared\.global \[%0\], \[%1\], (\d+)(, %2)?;", asm.text)
     if found and isinstance(asm.target, Ref) and asm.source is not None:
-        return AsyncCopy(asm.target, asm.source, asm.mask, int(found[1]) // asm.source.dtype.itemsize, asm.origin)
+        size = Const(int(found[1]), INT32)
+        present = tuple(call("equal", to_read, size) for to_read in asm.inputs)
+        return AsyncCopy(asm.target, asm.source, asm.mask, size.value // asm.source.dtype.itemsize, present, asm.origin)
     return None

@@ -9,8 +9,8 @@
                                                         y = load tile[i % 3, s]
 
 Groups past the end are empty but still committed, so one wait serves every iteration. `raw_sync` puts a barrier after
-it, which also frees the slot that the next copy fills. A tile that cannot be cut into aligned pieces of 4 bytes or more,
-each wholly in or out of bounds, keeps its mark, and `loop_rotation` runs it ahead through registers.
+it, which also frees the slot that the next copy fills. A tile that cannot be cut into aligned pieces of 4 bytes or
+more, each wholly in or out of bounds, keeps its mark, and `loop_rotation` runs it ahead through registers.
 """
 
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def _store_to_tile(loop: For, load: Load) -> Store | None:
     held = load.target.buffer if isinstance(load.target, Ref) else load.target
     effects = {statement: own_effects(statement) for statement in walk(loop)}
     match [statement for statement, (reads, _) in effects.items() if held in reads]:
-        case [Store(target, value, mask, rank=None) as store] if value is load.target and mask == load.mask:
+        case [Store(target, value, mask, rank=None) as store] if value is load.target and {*mask} <= {*load.mask}:
             writers = sum(target.buffer in writes for _, writes in effects.values())
             return store if target.buffer.space == "shared" and writers == 1 else None
     return None
@@ -75,7 +75,8 @@ def _store_to_tile(loop: For, load: Load) -> Store | None:
 
 def _copies(loops: tuple[For, ...], load: Load, store: Store) -> Iterator[Nest]:
     """The ways to do a load and its store as one asynchronous copy, widest first."""
-    copy, itemsize = AsyncCopy(store.target, load.source, load.mask, origin=load.origin), load.source.dtype.itemsize
+    present, itemsize = tuple(guard for guard in load.mask if guard not in store.mask), load.source.dtype.itemsize
+    copy = AsyncCopy(store.target, load.source, store.mask, present=present, origin=load.origin)
     if loops and loops[-1].kind == "vector":
         *outer, vector = loops
         extent = constant(vector.extent)
@@ -89,7 +90,7 @@ def _copies(loops: tuple[For, ...], load: Load, store: Store) -> Iterator[Nest]:
                 algebra.slope(offset, lane) == 1 and algebra.multiple_of(substitute(offset, {lane: ZERO})) % width == 0
                 for offset in (lanes(copy.source.offset), lanes(copy.target.offset))
             )
-            if aligned and all(algebra.is_uniform(lanes(guard), lane) for guard in copy.mask):
+            if aligned and all(algebra.is_uniform(lanes(guard), lane) for guard in load.mask):
                 wide = map_expressions(evolve(copy, width=width), substitution({vector.index: start}))
                 chunks = [For(chunk, as_expr(extent // width), (), "unroll")] * (extent > width)
                 yield Nest((*outer, *chunks), wide)  # type: ignore[arg-type]

@@ -54,6 +54,7 @@ class _Emitter:
         self.everything = (1 << len(self.structure.extents)) - 1
         self.root = self.region = Region()
         self.held: dict[int, Held] = {}
+        self.one_block_goes_on = False
         self.states: dict[int, Sequence[Expr]] = {}
         self.tiles = {tile.value: tile for tile in recipe.tiles}
         self.ahead = {each.value: Prefetch(self.space.variables[each.axis], each.stages) for each in recipe.ahead}
@@ -273,7 +274,8 @@ class _Emitter:
                 self.copies[position] = self.tile_copy(position, value), region
                 with region.prefetching(prefetch):
                     self.copies[position][0].fill(region, wave)
-            source, wave, prefetch = self.copies[position][0].own_element, wave + 2, None
+            copy = self.copies[position][0]
+            source, mask, wave, prefetch = copy.own_element, copy.own_mask, wave + 2, None
         var = Var(f"{value.origin.name}_in", value.dtype)
         load = Load(var, source, mask, origin=value.origin, prefetch=prefetch)
         region.add(load, self.access_tile(value.axes, source), wave, LOADS)
@@ -282,13 +284,10 @@ class _Emitter:
     def write(self, position: int, value: s.Write, operands: tuple[Expr, ...], wave: int) -> None:
         target, mask = Ref(self.buffers[value.tensor], *self.at.terms(value.at)), self.mask(value.axes, value.at)
         copies = self.at.copies(value.axes)
-        if not value.axes & sum(self.space.roots[leaf.axis] for leaf in self.sharing_blocks()[:1]):
-            # Of the blocks that share a reduction, either one alone gets here, or each stores to its own place.
+        # Of the blocks that share a reduction, one alone may have got here, or each may store to a place of its own.
+        if self.one_block_goes_on or any(isinstance(atom, s.BlockPart) for atom, _ in value.at.terms):
             sharing = [self.space.variables[leaf.axis] for leaf in self.sharing_blocks()]
-            if self.recipe.grid_method != "second_kernel" or any(
-                isinstance(atom, s.BlockPart) for atom, _ in value.at.terms
-            ):
-                copies = tuple(index for index in copies if index not in sharing)
+            copies = tuple(index for index in copies if index not in sharing)
         region = self.region
         if value.mode != "store":
             mask += (operands[1],)
@@ -303,7 +302,7 @@ class _Emitter:
         if position in self.tiles:
             copy = self.tile_copy(position, value)
             copy.drain(region, wave + 1, copies)
-            target = copy.own_element
+            target, mask = copy.own_element, copy.own_mask
         tile = self.access_tile(value.axes, target)
         result = operands[0]
         if tile and tile[-1].is_vector:  # Gathers the vector in neighbouring registers.
@@ -348,7 +347,11 @@ class _Emitter:
                 self.region.append(join, tile + apart)
         levels = PARALLEL if self.recipe.grid_method != "second_kernel" else ("thread", "cluster")
         partials = [Partial(fold.combiner, _buffers(self.states[position])) for position, fold in folds.items()]
-        self.communicate(partials, self.over(next(iter(folds.values())), *levels))
+        combined = self.over(next(iter(folds.values())), *levels)
+        self.communicate(partials, combined)
+        self.one_block_goes_on |= self.recipe.grid_method != "barrier" and any(
+            leaf.role == "block" for leaf in combined
+        )
         self.start_afresh()
 
     def start_afresh(self) -> None:

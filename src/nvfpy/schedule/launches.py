@@ -11,6 +11,7 @@ from nvfpy.ir.kernel import KernelIR, Pieces
 from nvfpy.schedule.emit import emit
 from nvfpy.schedule.finish import ScheduledStage
 from nvfpy.schedule.recipe import Recipe
+from nvfpy.segment.stage import Fold
 
 _PARAMETER_BYTES = 16384  # By the generous estimate below. Launches get slower as their parameters grow.
 _SMALL_BYTES = 8 << 20  # Below this, a stage takes about as long as a launch.
@@ -44,7 +45,9 @@ def pack(stages: Sequence[ScheduledStage]) -> list[Launch]:
 def _parameter_bytes(stage: ScheduledStage) -> int:
     """An upper estimate: each number may also bring the two that divide by it."""
     derived = 3 * len(stage.recipe.transforms) + 1
-    return 8 * len(stage.tensors) + stage.recipe.index_bits // 4 * (len(stage.numbers) + derived)
+    folds = [value for value in stage.recipe.structure.values if isinstance(value, Fold)]
+    scratch = sum(len(fold.combiner.identity) + 1 for fold in folds)  # Work buffers, and a counter.
+    return 8 * (len(stage.tensors) + scratch) + stage.recipe.index_bits // 4 * (len(stage.numbers) + derived)
 
 
 def _fits(launch: Launch) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nvfpy.ir import algebra
 from nvfpy.ir import kernel as ir
 from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import Buffer, Expr, Ref
@@ -194,11 +195,21 @@ class Accesses(Threads):
             raise Fault("an asynchronous copy moves 4, 8 or 16 bytes, on sm_80 or later")
         if self.idle:
             return
-        self.request(copy.source, copy.width)
         self.request(copy.target, copy.width)
-        (source, start), (target, end) = self.locate(copy.source, copy.width), self.locate(copy.target, copy.width)
-        self.note_bytes(copy.source, len(start) * copy.width, written=False)
-        thread = self.of_active(np.arange(self.size))
+        wanted, present = self.active, self.value(algebra.all_of(copy.present))
+        self.active = self.narrowed(wanted, present)
+        if not self.idle:
+            self.request(copy.source, copy.width)
+            source, start = self.locate(copy.source, copy.width)
+            self.note_bytes(copy.source, len(start) * copy.width, written=False)
+            self.start_copies(copy, source, start)
+        self.active = self.narrowed(wanted, ~present)
+        if not self.idle:
+            zeros = Memory("zeros", np.zeros(copy.width, copy.source.dtype.numpy), filled=True)
+            self.start_copies(copy, zeros, self.of_active(0))
+
+    def start_copies(self, copy: ir.AsyncCopy, source: Memory, start: np.ndarray) -> None:
+        (target, end), thread = self.locate(copy.target, copy.width), self.of_active(np.arange(self.size))
         for step in range(copy.width):
             self.clobber_others(copy.target.buffer, end + step)
             target.write(end + step, source.read(start + step, self.ids[thread]), self.ids[thread])

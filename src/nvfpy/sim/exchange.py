@@ -1,4 +1,4 @@
-"""Runs an `Exchange` by its definition, with no shuffle or buffer, for kernels that `reductions` has not yet lowered."""
+"""Runs an `Exchange` by its definition, with no shuffle or buffer, in kernels that `reductions` has yet to lower."""
 
 from __future__ import annotations
 

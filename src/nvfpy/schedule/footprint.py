@@ -1,0 +1,90 @@
+"""Whether a schedule's shared buffers fit, known before any pass has run."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import prod
+
+from attrs import evolve
+
+from nvfpy.errors import ScheduleError
+from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.ir.collectives import Team
+from nvfpy.ir.expr import Buffer, Ref, as_expr
+from nvfpy.ir.grid_collectives import block_team
+from nvfpy.ir.kernel import Exchange, KernelIR, Load, Placed, Store
+from nvfpy.ir.rings import padded_bytes
+from nvfpy.schedule.emit import emit
+from nvfpy.schedule.recipe import TILE, Recipe
+from nvfpy.schedule.state import State
+
+_RESERVED_BYTES = 1024  # The driver's part of each block's shared memory.
+_SMALL_BYTES = 256  # Covers tickets and padding.
+
+
+def check_shared_memory(schedule: State, recipe: Recipe) -> None:
+    together = max(recipe.resident_blocks, 1) if recipe.grid_method == "barrier" else 1
+    limit = (recipe.gpu.shared_bytes + _RESERVED_BYTES) // together - _RESERVED_BYTES
+    if _upper_bound(schedule, recipe) > limit and (needed := _shared_bytes(recipe)) > limit:
+        crowd = f" that must be resident with {together - 1} more" * (together > 1)
+        raise ScheduleError(
+            f"the schedule {schedule} needs {needed} bytes of shared memory, and a block on {recipe.gpu.arch}{crowd} "
+            f"has {limit}; stage smaller tiles, or give each thread fewer results"
+        )
+
+
+def _upper_bound(schedule: State, recipe: Recipe) -> int:
+    """Cheap, and loose: it spares nearly every schedule the count."""
+    total, stages = 0, {each.value: each.stages for each in recipe.ahead}
+    passes = 1 + len(schedule.reductions) * any(axis.along and axis.role == "serial" for axis in schedule._leaves)
+    for tile in recipe.tiles:
+        *outer, row = [1, *(schedule._all[axis].extent for axis in tile.axes)]
+        row_bytes = row * recipe.structure.values[tile.value].dtype.itemsize + 2 * VECTOR_BYTES * (not tile.flat)
+        total += (prod(outer) * row_bytes + VECTOR_BYTES) * stages.get(tile.value, 1) * passes
+    for reduction in schedule.reductions:
+        own = [axis for axis in schedule._leaves if axis.along == reduction.along]
+        roles = {axis.role for axis in own}
+        states = prod(a.extent for a in schedule._leaves if a.role in TILE and (reduction.is_scan or a not in own))
+        peers = prod(axis.extent for axis in own if axis.role == "cluster")
+        exchanges = (
+            bool(roles & {"thread", "cluster"}) * (1 + ("block" in roles)) * (passes if reduction.is_scan else 1)
+        )
+        total += reduction.state_bytes * states * schedule.threads * peers * exchanges + _SMALL_BYTES
+    return total * (2 if recipe.alternating else 1)
+
+
+@lru_cache(maxsize=256)
+def _shared_bytes(recipe: Recipe) -> int:
+    kernel = emit(recipe, "")
+    placed = [each for each in kernel.body if isinstance(each, Placed)]
+    stages = {
+        load.target: load.prefetch.stages
+        for each in placed
+        if isinstance(load := each.statement, Load) and load.prefetch
+    }
+    total = _SMALL_BYTES if any(leaf.role == "block" for leaf in recipe.leaves) and recipe.structure.along else 0
+    for each in placed:
+        copies = 2 if any(loop.alternates for loop in each.loops) else 1
+        match each.statement:
+            case Store(Ref(tile), value) if tile.space == "shared":
+                total += padded_bytes(tile) * max(stages.get(value, 1), copies)  # type: ignore[call-overload]
+            case Exchange() as exchange:
+                total += sum(map(padded_bytes, _mailboxes(kernel, exchange))) * copies
+    return total
+
+
+def _mailboxes(kernel: KernelIR, exchange: Exchange) -> list[Buffer]:
+    is_scan, teams = bool(exchange.partials[0].before), []
+    if is_scan and exchange.across_blocks:
+        along_row = [binding._replace(combined=True) for binding in exchange.bindings]
+        teams.append(block_team(kernel, along_row))
+    else:
+        teams.append(Team(kernel, exchange.bindings, one_lane_axis=is_scan))
+        teams += [block_team(kernel, exchange.bindings)] * (exchange.across_blocks and exchange.method != "in_turn")
+    return [
+        evolve(state, size=state.size * as_expr(team.members * team.slots))
+        for team in teams
+        for partial in exchange.partials
+        for state in partial.state
+        if team.members > 1
+    ]

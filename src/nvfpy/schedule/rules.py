@@ -1,0 +1,146 @@
+"""Which schedules are legal. What no later verb can mend is refused at the call; the rest when the schedule is whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from nvfpy.errors import ScheduleError
+from nvfpy.gpu import WARP
+from nvfpy.schedule.handles import Access, Axis, Reduction
+from nvfpy.schedule.recipe import TILE, Split
+from nvfpy.schedule.state import State
+
+
+def check_change(schedule: State, request: str, owner: object, attribute: str, value: object) -> None:
+    """Refuse a request that would set an attribute of the schedule, or of an axis, if nothing could make that legal."""
+    old = getattr(owner, attribute)
+    setattr(owner, attribute, value)
+    try:
+        why = next(_lasting_faults(schedule), None)
+    finally:
+        setattr(owner, attribute, old)
+    if why:
+        raise ScheduleError(f"cannot {request}: {why}")
+
+
+def check_merge(schedule: State, axes: Sequence[Axis]) -> None:
+    ordered = takes_elements_in_order(schedule, axes[0].along)
+    if ordered and len(axes) > 1:
+        row = _row(schedule, ordered)
+        neighbours = all(row.index(slow) + 1 == row.index(fast) for slow, fast in pairwise(axes))
+        if not neighbours or any(isinstance(axis._made_by, Split) for axis in axes):
+            raise ScheduleError(
+                f"cannot merge {list(axes)}: a {ordered.name} takes its elements in order, so only neighbours "
+                f"in {row} can be merged, before they are split"
+            )
+
+
+def check_whole(schedule: State) -> None:
+    if why := next(_lasting_faults(schedule), None) or next(_open_faults(schedule), None):
+        raise ScheduleError(f"the schedule {schedule} is not legal: {why}")
+
+
+def takes_elements_in_order(schedule: State, along: bool, scans: bool = True) -> Reduction | None:
+    own = (each for each in schedule.reductions if each.along == along)
+    return next((each for each in own if (scans if each.is_scan else not each.commutative)), None)
+
+
+def why_not_ahead(schedule: State, load: Access, axis: Axis) -> str:
+    touched = schedule._touches(load)
+    loops = [leaf for leaf in schedule._leaves if leaf.role == "serial" and leaf._roots & touched]
+    loops.sort(key=lambda leaf: leaf.along)
+    if load.is_store:
+        return "only loads run ahead"
+    if schedule._stage.structure.values[load._value].operands:
+        return "its addresses depend on data"
+    if any(store._tensor == load._tensor for store in schedule.stores):
+        return "the stage also writes that array"
+    if not loops or loops[-1] is not axis:
+        return f"its innermost serial loop is {loops[-1]}" if loops else "it is in no serial loop"
+    return ""
+
+
+def _lasting_faults(schedule: State) -> Iterator[str]:
+    gpu, method = schedule.gpu, schedule._grid_method
+    most = gpu.threads_per_sm // (-(-schedule.threads // WARP) * WARP)
+    if schedule._resident_blocks > most:
+        yield f"at most {most} blocks of {schedule.threads} threads are resident on {gpu.arch}"
+    shared = schedule._shared_between_blocks()
+    if len({axis.along for axis in shared}) > 1:
+        yield f"blocks can share the reductions of rows or of columns, but {shared} asks for both"
+    if shared and method in ("in_turn", "barrier") and schedule._extent("cluster") > 1:
+        yield f"{method!r} does not go with clusters; 'last_block' and 'second_kernel' do"
+    for reduction in schedule.reductions:
+        spread = [axis for axis in shared if axis.along == reduction.along]
+        if spread and reduction.broadcast_back and method != "barrier":
+            yield f"the row waits for its {reduction.name}; use a cluster, or first across_blocks('barrier')"
+        if shared and not spread and not reduction.along and method in ("last_block", "in_turn"):
+            yield "every block has columns to finish after the rows; first across_blocks('second_kernel' or 'barrier')"
+        if spread and reduction.is_scan:
+            if method != "last_block" or schedule._extent("cluster") > 1:
+                yield "a scan across blocks looks back at earlier blocks; it takes no cluster and no other method"
+            if any(axis.role == "thread" and not axis.along for axis in schedule._leaves):
+                yield "a scan across blocks needs all of a block's threads along one row"
+        if reduction.is_scan or not reduction.commutative:
+            yield from _out_of_order(schedule, reduction, whole=False)
+
+
+def _open_faults(schedule: State) -> Iterator[str]:
+    """Those that a further verb could still mend."""
+    leaves, method, shared = schedule._leaves, schedule._grid_method, schedule._shared_between_blocks()
+    serial = [axis for axis in leaves if axis.role == "serial"]
+    for reduction in schedule.reductions:
+        spread = [axis for axis in shared if axis.along == reduction.along]
+        crossing = [axis for axis in serial if axis.along != reduction.along]
+        if crossing and not reduction.along:
+            yield f"{crossing} cannot stay serial: each column's {reduction.name} is kept in a register"
+        if crossing and spread and method in ("last_block", "in_turn"):
+            yield f"{crossing} cannot stay serial while blocks share a {reduction.name} by {method!r}"
+        if reduction.is_scan or not reduction.commutative:
+            yield from _out_of_order(schedule, reduction, whole=True)
+        if spread and reduction.is_scan:
+            if schedule.threads % WARP:
+                yield "a scan across blocks needs whole warps"
+            if any(axis.role == "block" and not axis.along for axis in leaves[leaves.index(spread[0]) :]):
+                yield f"in a scan across blocks, {spread} must be the fastest of the block axes"
+    room = schedule.gpu.multiprocessors * max(schedule._resident_blocks, 1)
+    if shared and method == "barrier" and schedule._extent("block") > room:
+        yield f"a grid barrier needs all blocks resident, and only {room} are sure to be; use fewer, or resident()"
+    for access, memory in schedule._staged.items():
+        if memory == "registers" and (loops := [a for a in serial if a.along and a._roots & schedule._touches(access)]):
+            yield f"to keep the {access} in registers, {loops} must be unrolled or bound"
+    for load, (axis, _) in schedule._ahead.items():
+        if why := why_not_ahead(schedule, load, axis):
+            yield f"the {load} can no longer run ahead along {axis}: {why}"
+
+
+def _row(schedule: State, reduction: Reduction) -> list[Axis]:
+    """The leaves that the reduction runs along, those that take the biggest steps first."""
+    roots = [axis for axis in schedule._all if axis.along == reduction.along and axis._made_by is None]
+    return list(dict.fromkeys(leaf for root in roots for leaf in schedule._by_significance(root)))
+
+
+def _out_of_order(schedule: State, reduction: Reduction, whole: bool) -> Iterator[str]:
+    """By significance, roles must follow a pattern, and loops of one role keep their order.
+
+    Until the schedule is `whole`, a serial axis may yet get any role, and loops may be reordered.
+    """
+    row = [axis for axis in _row(schedule, reduction) if whole or axis.role != "serial"]
+    kinds = ["tile" if axis.role in TILE else axis.role for axis in row]
+    pattern = ["block", "cluster", "thread", "serial", "tile"]
+    if reduction.is_scan:
+        pattern = ["block" if "block" in kinds else "serial", "tile", "thread", "tile"]
+    place, legal = 0, True
+    for kind in kinds:
+        legal &= kind in pattern[place:]
+        place = pattern.index(kind, place) if legal else 0
+    for kind in set(kinds) if whole else ():
+        same = [axis for axis, other in zip(row, kinds) if other == kind]
+        legal &= same == [axis for axis in schedule._leaves if axis in same]
+    if not legal:
+        yield (
+            f"a {'scan' if reduction.is_scan else reduction.name} takes its elements in order, so from outer to inner "
+            f"its axes must be {' then '.join(pattern)} (a tile axis is unrolled or a vector), and not be reordered; "
+            f"they are {row}"
+        )
