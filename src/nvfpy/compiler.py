@@ -9,14 +9,17 @@ from nvfpy.lowering import code_for
 from nvfpy.options import Options
 from nvfpy.plan import Kernel, Plan
 from nvfpy.schedule.automatic import schedule_stage
+from nvfpy.schedule.finish import ScheduledStage
 from nvfpy.schedule.launches import pack
 from nvfpy.segment.segmenter import restructure, segment
+from nvfpy.segment.tasks import Task
 
 
 def compile_graph(graph: Graph, gpu: Gpu, options: Options) -> Plan:
     graph = restructure(apply_math_mode(graph, options.math), gpu)
     segments = segment(graph, gpu, options.static_shapes)
-    kernels, tasks = [], {}
+    kernels = []
+    tasks: dict[ScheduledStage, list[Task]] = {}  # For the dump.
     for stages in segments.waves:
         scheduled = [schedule_stage(stage, gpu, options.schedule) for stage in stages]
         finishing = [schedule_stage(stage.follow_up, gpu) for stage in scheduled if stage.follow_up]

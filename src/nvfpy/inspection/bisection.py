@@ -24,7 +24,7 @@ class Bisection:
     """What `bisect` found. `culprit` and `kernel` are None if all is well."""
 
     culprit: str | None  # The name of a pass, or "schedule" if the IR is wrong before any.
-    kernel: str | None
+    kernel: int | None  # Its position in the program's kernels, whose names can repeat.
     message: str
 
     def __repr__(self) -> str:
@@ -51,8 +51,11 @@ def _bisect(plan: Plan, judge: _Judge) -> Bisection:
     passes = plan.kernels[0].code.pipeline.names
     current = [history.steps[0].kernel for history in histories]
     if fault := judge.fault_in(current):
-        only = plan.kernels[0].name if len(current) == 1 else None
+        only = 0 if len(current) == 1 else None
         return Bisection(SCHEDULE, only, f"{plan.graph.name} is wrong as scheduled, before any pass: {fault}")
+
+    def blame(name: str, number: int, what: str) -> Bisection:
+        return Bisection(name, number, f"kernel {number} ({plan.kernels[number].name}) {what}")
 
     def advance(name: str, following: list[KernelIR], what: str) -> Bisection | None:
         """Move all kernels on by one pass. If that breaks the program, go again one kernel at a time."""
@@ -62,13 +65,13 @@ def _bisect(plan: Plan, judge: _Judge) -> Bisection:
         for number, kernel in enumerate(following):
             current[number] = kernel
             if fault := judge.fault_in(current):
-                break
-        return Bisection(name, kernel.name, f"{kernel.name} {what}: {fault}")
+                return blame(name, number, f"{what}: {fault}")
+        return None
 
     for position, name in enumerate(passes, 1):
-        for kernel, history in zip(plan.kernels, histories):
+        for number, history in enumerate(histories):
             if history.failed_pass == name:
-                return Bisection(name, kernel.name, f"{kernel.name} does not get past pass {name}: {history.error}")
+                return blame(name, number, f"does not get past pass {name}: {history.error}")
         following = [history.steps[position].kernel for history in histories]
         if found := advance(name, following, f"first goes wrong after pass {name}"):
             return found

@@ -19,7 +19,7 @@ from nvfpy.errors import IndexOutOfRange
 from nvfpy.graph.evaluate import evaluate, node_value
 from nvfpy.graph.nodes import Elementwise, Graph, Node, Reduce, Scan, Scatter
 
-_PAIRS = 4  # Of runs, nudged in opposite directions.
+_PAIRS = 6  # Of runs, nudged in opposite directions.
 _ROUNDINGS = 8  # Allowed for each op.
 _SLACK = 2
 _EXACT_COMBINERS = {"max", "min", "argmax", "argmin"}
@@ -86,28 +86,36 @@ class _Nudger:
             return self.nudge(node_value(node, operands, *arguments), _ROUNDINGS, node.shape)
         if isinstance(node, Reduce | Scan) and node.combiner.family not in _EXACT_COMBINERS:
             roundings = self.chain(node.length, node.operands[0].size)
-            rows = [np.reshape(operand, (-1, node.length)) for operand in operands]
-            if node.combiner.family == "prod":  # Its error is relative to the result, and every factor adds to it.
+            if node.combiner.family == "prod":  # Every factor adds to the result's relative error.
                 roundings = _ROUNDINGS + node.length
-            elif node.combiner.family == "dot":  # All of a row's products must move the same way.
-                rows = [self.nudge(rows[0] * np.sign(rows[1]), roundings, (len(rows[0]), 1)), np.abs(rows[1])]
-            else:
-                rows = [self.nudge(row, roundings, (len(row), 1)) for row in rows]
+            rows = self.terms(node.combiner.family, [np.reshape(x, (-1, node.length)) for x in operands], roundings)
             return [self.nudge(part, roundings, node.shape) for part in node_value(node, rows, *arguments)]
         if isinstance(node, Scatter) and node.mode == "add":
             roundings = _ROUNDINGS + node.operands[1].size
             operands = [*(self.nudge(values, roundings, ()) for values in operands[:2]), *operands[2:]]
         return node_value(node, operands, *arguments)
 
+    def terms(self, family: str, rows: list[np.ndarray], roundings: int) -> list[np.ndarray]:
+        """The operands of a reduction, moved so that the errors of each row add up."""
+        per_row = (len(rows[0]), 1)
+        if family == "prod":
+            return rows
+        if family == "dot":
+            return [self.nudge(rows[0] * np.sign(rows[1]), roundings, per_row), np.abs(rows[1])]
+        if family == "welford":  # The running mean's rounding enters every deviation.
+            side = np.where(rows[0] < rows[0].mean(axis=1, keepdims=True), -1, 1).astype(rows[0].dtype)
+            rows = [self.nudge(rows[0] * side, 2, per_row) * side]
+        return [self.nudge(row, roundings, per_row) for row in rows]
+
     def chain(self, length: int, elements: int) -> int:
         """How many roundings can pile up in one result of a reduction."""
         return _ROUNDINGS + min(length, max(isqrt(length), elements // self.threads))
 
     def nudge(self, values: Any, roundings: int, shape: tuple[int, ...]) -> Any:
-        """Move values up or down, by a direction drawn for each element of `shape`."""
+        """Move values by a step drawn for each element of `shape`. Steps of one size would too often cancel."""
         if values.dtype not in (np.float32, np.float64):
             return values
-        signs = self.random.choice([-self.direction, self.direction], shape)
+        steps = self.random.uniform(-2, 2, shape) * self.direction
         limits = np.finfo(values.dtype)
-        error = np.maximum(np.abs(values) * (limits.eps / 2 * roundings), limits.smallest_subnormal)
-        return np.where(np.isfinite(values) & (values != 0), values + signs * error, values).astype(values.dtype)[()]
+        error = np.maximum(np.abs(values) * (limits.eps / 2), limits.smallest_subnormal) * roundings
+        return np.where(np.isfinite(values) & (values != 0), values + steps * error, values).astype(values.dtype)[()]

@@ -11,7 +11,7 @@ import networkx as nx
 BOX_WIDTH, BOX_HEIGHT = 168, 38
 _LANE_WIDTH = 4  # An edge that passes through a layer.
 _GAP, _LAYER_HEIGHT, _MARGIN = 16, 60, 16
-_ROW_WIDTH = 1100  # Parts wrap to a new row past this.
+_ROW_WIDTH = 900  # Parts wrap to a new row past this.
 _MAX_ROUTED = 24  # Layers. A longer edge is drawn straight, so that the work stays linear.
 _SWEEPS = 4
 

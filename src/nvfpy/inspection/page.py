@@ -11,6 +11,7 @@ from nvfpy.inspection.listing import Members, graph_text, kind, operation, sourc
 from nvfpy.inspection.picture import COLOURS, picture
 from nvfpy.inspection.record import Record
 from nvfpy.plan import Plan
+from nvfpy.segment.groups import producer
 
 _OPEN_KERNELS = 4  # Later ones start folded, unless they failed.
 
@@ -52,13 +53,13 @@ def _kernel_card(number: int, record: Record) -> str:
     more = len(record.kernel.stages) - 1
     summary = record.kernel.stages[0].summary + f" and {more} more" * bool(more)
     return (
-        f'<a class="card k{number % COLOURS}" href="#kernel{number}"><b>{escape(record.kernel.name)}</b>'
+        f'<a class="card k{number % COLOURS}" href="#kernel{number}"><b>{number} · {escape(record.kernel.name)}</b>'
         f"<code>{escape(summary)}</code><span>{_launch_facts(record)}</span></a>"
     )
 
 
 def _cut_card(node: Node, reason: str) -> str:
-    what = escape(f"{node.origin.name or operation(node)}: {kind(node)}")
+    what = escape(f"{node.origin.name or operation(producer(node))}: {kind(node)}")
     return (
         f'<div class="card cut"><b>Cut at {what}</b><span>It goes through memory, because {escape(reason)}.</span>'
         f"<code>{escape(source_line(node))}</code></div>"
@@ -69,7 +70,7 @@ def _kernel_section(number: int, record: Record) -> str:
     is_open = number < _OPEN_KERNELS or record.error is not None
     return (
         f'<details class="kernel k{number % COLOURS}" id="kernel{number}"{" open" * is_open}>'
-        f"<summary><h2>{escape(record.kernel.name)}</h2>{_launch_facts(record)}</summary>"
+        f"<summary><h2>{number} · {escape(record.kernel.name)}</h2>{_launch_facts(record)}</summary>"
         f'<div class="columns"><div><h3>Passes</h3><div class="panel">{"".join(_pass_rows(record))}</div></div>'
         f'<div><h3>CUDA</h3><div class="panel">{_cuda(record)}</div></div></div></details>'
     )

@@ -27,7 +27,9 @@ def rewrite(node: Node, rule: Callable[[Statement], Replacement]) -> Node:
         replacements = list(result) if isinstance(result, Iterable) else [result]
         if not all(isinstance(each, Statement) for each in replacements):
             raise PassError(f"a rule returned {result!r}; it must return None, a statement or a list of statements")
-        return replacements if inner is statement else [evolve(statement, statement=each) for each in replacements]
+        if isinstance(statement, Placed):
+            return [evolve(statement, statement=each) for each in replacements]
+        return replacements
 
     return map_bodies(node, lambda body: rewrite_body(body, checked))
 
@@ -45,5 +47,6 @@ def rewrite_expressions(node: Node, rule: Callable[[Expr], Expr | None]) -> Node
         return result
 
     change = rewriter(checked)
-    node = rewrite(node, lambda statement: map_expressions(statement, change))
-    return map_expressions(node, change) if isinstance(node, Statement) else node
+    if isinstance(node, Statement):
+        node = map_expressions(node, change)
+    return rewrite(node, lambda statement: map_expressions(statement, change))
