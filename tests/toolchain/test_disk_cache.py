@@ -71,6 +71,15 @@ def test_the_place_of_the_function_does_not_matter(build, cache_dir, monkeypatch
     assert build(defined_in("other.py", 7), small)[0].source == first.source
 
 
+def test_a_users_function_is_keyed_by_its_source(build, cache_dir):
+    def using(source):
+        twice = nv.cuda_function(source, numpy=lambda x: 2 * x)
+        return build(lambda x: twice(x))[1]
+
+    same, other = "float twice(float x) { return x + x; }", "float twice(float x) { return 2 * x; }"
+    assert [using(same), using(other), using(same)] == [COMPILED, COMPILED, RECALLED]
+
+
 def test_whatever_could_change_the_binary_misses(build, cache_dir, monkeypatch):
     build()
     assert build(arch="sm_80")[1] == COMPILED

@@ -48,8 +48,9 @@ def test_the_description_says_how_to_launch(tmp_path):
     [
         (lambda x, y, z: (nv.exp(x) + 1, nv.exp(y) + 1, nv.argmax(z)), [nv.spec((5,), "float16")] * 2 + [X]),
         (lambda x: nv.cumulative_sum(x / nv.sum(x, axis=1, keepdims=True), axis=0), [nv.spec((9, 2**18), "bfloat16")]),
+        (lambda x: nv.cuda_function("__device__ int64_t next(int64_t x) { return x + 1; }")(x), [X]),
     ],
-    ids=["tables", "two kernels"],
+    ids=["tables", "two kernels", "a user's function"],
 )
 def test_nvcc_builds_the_files(fn, arguments, tmp_path):
     _, description = exported(fn, tmp_path, *arguments)

@@ -22,6 +22,8 @@ def store(key: str, entry: Entry) -> None:
     wheel = nvrtc.wheel_version()
     if wheel and wheel[:2] != nvrtc.version():  # The key names the wheel, but another NVRTC had been loaded.
         return
+    if entry.interface.watched:  # Its labels name files and lines, which keys leave out.
+        return
     binary = asdict(entry.binary)
     cubin = binary.pop("cubin")
     described = json.dumps([entry.source, asdict(entry.interface, recurse=False), binary])

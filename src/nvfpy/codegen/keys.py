@@ -45,7 +45,7 @@ def spell_out(root: object) -> str:
     numbers: dict[int, int] = {}
 
     def spell(value: Any) -> str:
-        kind = type(value)
+        kind: Any = type(value)
         if value is None or kind in (int, bool, str):
             return repr(value)
         if kind is Origin:  # Only the name reaches the CUDA. The rest changes with each edit and each notebook.
