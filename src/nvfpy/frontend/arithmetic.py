@@ -14,7 +14,6 @@ from nvfpy.frontend.formulas import FLOAT_POWERS, FORMULAS, WHOLE_POWERS, next_n
 from nvfpy.frontend.operands import Operand, computed, kind_of, node_as, operand, promoted, shape_of, working_node
 from nvfpy.frontend.promotion import Loop, integer_range, loop_of
 from nvfpy.frontend.shapes import broadcast_shape
-from nvfpy.frontend.views import convert
 from nvfpy.graph.nodes import Constant, Node, Shape
 from nvfpy.ir.ops import OPS
 
@@ -39,14 +38,16 @@ def _ufunc(name: str) -> np.ufunc:
     return np.conj if name == "round" else getattr(np, _TYPED_LIKE.get(name, name))
 
 
-def elementwise(name: str, *values: Any, dtype: DType | None = None) -> Array:
-    """Apply the function with this array API or NumPy name; in `dtype`, if that is given."""
+def elementwise(name: str, *values: Any) -> Array:
+    """Apply the function with this array API or NumPy name."""
     operands = [value if type(value) is Array else operand(value) for value in values]
     if name in _MIRRORED:
         name, operands = _MIRRORED[name], operands[::-1]
     elif name in _LOGICAL:
-        name, dtype = _LOGICAL[name], BOOL
-    loop = loop_of(name, _ufunc(name), (dtype,) * len(operands) if dtype else tuple(map(kind_of, operands)))
+        name, operands = _LOGICAL[name], [Array(node_as(each, BOOL)) for each in operands]
+    elif name == "round" and kind_of(operands[0]) is BOOL:  # NumPy keeps integers, but makes these floats.
+        name = "rint"
+    loop = loop_of(name, _ufunc(name), tuple(map(kind_of, operands)))
     shape = broadcast_shape(list(map(shape_of, operands)))
     if name in _COMPARISONS:
         node = _compare(name, operands, loop, shape)
@@ -80,45 +81,29 @@ def _constant_power(base: Node, exponent: float) -> Node | None:
 
 
 def _compare(name: str, operands: list[Operand], loop: Loop, shape: Shape) -> Node:
-    builder, dtype = current().builder, loop.operands[0]
+    dtype = loop.operands[0]
     if dtype.kind in "iu":
         return _compare_integers(name, operands, loop, shape)
     # A number is rounded even under `widen_halves`, so that x == 0.1 finds the elements that were set to 0.1.
     arrays = [each if type(each) is Array else Array(node_as(each, dtype)) for each in operands]
-    return builder.broadcast(_compute(name, [working_node(each, dtype) for each in arrays], BOOL, shape), shape)
+    return _compute(name, [working_node(each, dtype) for each in arrays], BOOL, shape)
 
 
 def _compare_integers(name: str, operands: list[Operand], loop: Loop, shape: Shape) -> Node:
     """Integers compare by value, even where no dtype holds both sides."""
-    builder, dtypes = current().builder, list(loop.operands)
-
-    def outcome(side: int, number: int) -> bool:
-        """The result where this side is below (-1) or above (1) everything that the other can be."""
-        return _COMPARISONS[name](*((number, 0) if side == 0 else (0, number)))
-
-    def unless_negative(side: int, negative: Node, sizes: list[Node]) -> Node:
-        verdict = builder.constant(outcome(side, -1), BOOL)
-        return _compute("where", [negative, verdict, _compute(name, sizes, BOOL, shape)], BOOL, shape)
-
-    for side, each in enumerate(operands):
-        low, high = integer_range(dtypes[side])
-        if type(each) is int and not low <= each <= high:
-            if type(other := operands[1 - side]) is int:
-                return builder.constant(_COMPARISONS[name](*operands), BOOL)
-            if type(other) is Array:
-                return builder.constant(outcome(side, each), BOOL)
-        elif type(each) not in (Array, int, bool) and kind_of(each) is int:  # Its size is not known until the call.
-            if dtypes[side] is not UINT64:
-                dtypes = [INT64, INT64]
-                break
-            sizes = [node_as(abs(each) if other is each else other, UINT64) for other in operands]
-            return unless_negative(side, node_as(each < 0, BOOL), sizes)
-    nodes = list(map(node_as, operands, dtypes))
-    if dtypes[0] is dtypes[1]:
+    builder, compare = current().builder, _COMPARISONS[name]
+    numbers = [0 if type(each) is Array else each for each in operands]
+    for number, dtype in zip(numbers, loop.operands):
+        low, high = integer_range(dtype)
+        if not low <= number <= high:  # Every element of the other side then compares as 0 does.
+            return node_as(compare(*numbers), BOOL)
+    nodes = list(map(node_as, operands, loop.operands))
+    if nodes[0].dtype is nodes[1].dtype:
         return _compute(name, nodes, BOOL, shape)
-    side = dtypes.index(INT64)
-    negative = builder.apply("less", nodes[side], builder.constant(0, INT64))
-    return unless_negative(side, negative, [convert(builder, node, UINT64) for node in nodes])
+    negative = builder.apply("less", nodes[loop.operands.index(INT64)], builder.constant(0, INT64))
+    if_negative = builder.constant(compare(*[-1 if node.dtype is INT64 else 0 for node in nodes]), BOOL)
+    otherwise = _compute(name, [builder.cast(node, UINT64) for node in nodes], BOOL, shape)
+    return _compute("where", [negative, if_negative, otherwise], BOOL, shape)
 
 
 def select(condition: Any, chosen: Any, otherwise: Any) -> Array:

@@ -56,9 +56,6 @@ def _untraceable(what: str, instead: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-_ON_THE_HOST = "keep it as an array, or return it and convert it outside the jitted function"
-
-
 class Array:
     """An array whose shape and dtype are known and whose values are a node of the graph.
 
@@ -265,8 +262,11 @@ class Array:
         "use nv.where(condition, a, b) and the operators & | ~, and keep loops that test data outside the function",
     )
     __index__ = _untraceable("a size, an axis, a slice bound or a list index", "pass a Python int, or use nv.take")
-    __int__ = __float__ = __complex__ = _untraceable("a Python number, as the math module takes,", _ON_THE_HOST)
-    item = tolist = get = _untraceable("a copy on the host", _ON_THE_HOST)
+    __int__ = __float__ = __complex__ = _untraceable(
+        "float(), int(), the math module, or assigning into a NumPy array",
+        "use nvfpy's functions, make arrays to be filled with nv.zeros, or do it outside the jitted function",
+    )
+    item = tolist = get = _untraceable("a copy on the host", "return the array and convert it outside the function")
     __contains__ = _untraceable("`in`", "use nv.any(x == value)")
     __array__ = __dlpack__ = _untraceable(
         "converting to another library's array, or indexing or assigning into one,",

@@ -9,7 +9,7 @@ from nvfpy.dtypes import COMPLEX_PART, INT32, INT64, DType
 from nvfpy.errors import IndexingError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current
-from nvfpy.frontend.operands import as_array, computed, promoted
+from nvfpy.frontend.operands import as_array, computed, is_constant, promoted
 from nvfpy.frontend.promotion import working
 from nvfpy.frontend.views import convert
 from nvfpy.graph.nodes import Dims, Node, Shape, row_major
@@ -44,10 +44,10 @@ def index_array(value: Any, extent: int) -> Array:
     array = as_array(value)
     if array.element.kind not in "iu":
         raise IndexingError(f"an index array must hold integers, not {array.element}; convert it with astype")
-    known = value if isinstance(value, (list, tuple, range)) else [value]
-    for position in known:
-        if isinstance(position, (int, np.integer)) and not -extent <= position < extent:
-            raise IndexingError(f"index {position} is out of range for an axis of size {extent}")
+    if isinstance(value, range) or is_constant(value):
+        for position in (np.min(value).item(), np.max(value).item()):
+            if not -extent <= position < extent:
+                raise IndexingError(f"index {position} is out of range for an axis of size {extent}")
     return array
 
 

@@ -32,9 +32,9 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
         return Array(node_as(value, dtype or _dtype_alone(value, kind)))
     if isinstance(value, np.generic):
         return Array(trace.builder.constant(value, dtype_of(value.dtype)), is_scalar=True)
-    if isinstance(value, (list, tuple)) and not _is_plain(value):
+    if isinstance(value, (list, tuple)) and not is_constant(value):
         return _stacked([as_array(item, dtype) for item in value])
-    if isinstance(value, (list, tuple, range, int, float)):
+    if isinstance(value, (list, tuple, range)):
         return Array(trace.as_array(_table(value, dtype)).node)
     if (array := trace.as_array(value)) is None:
         raise ArgumentError(f"expected an array or a number, not {type(value).__name__}")
@@ -45,17 +45,16 @@ def _dtype_alone(number: Any, kind: type) -> DType:
     return dtype_of(np.uint64) if type(number) is int and number >= 2**63 else DEFAULT[kind]
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether nested lists hold nothing but constants."""
-    return all(map(_is_plain, value)) if isinstance(value, (list, tuple)) else isinstance(value, _CONSTANTS)
-
-
-_CONSTANTS = (int, float, complex, np.generic)
+def is_constant(value: Any) -> bool:
+    """Whether nested lists hold nothing but numbers that are the same on every call."""
+    if isinstance(value, (list, tuple)):
+        return all(map(is_constant, value))
+    return type(value) in DEFAULT or isinstance(value, np.generic)
 
 
 def _table(values: Any, dtype: DType | None) -> np.ndarray:
     try:
-        return np.array(values, dtype and dtype.numpy)
+        return np.array(values, dtype.numpy if dtype else None)
     except OverflowError as error:
         raise RangeError(str(error)) from None
     except (ValueError, TypeError) as error:

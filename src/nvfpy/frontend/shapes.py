@@ -20,7 +20,7 @@ def integer(value: Any, what: str) -> int:
 
 def integers(values: Any, what: str) -> Shape:
     """One static int, or a sequence of them."""
-    if isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0):
+    if isinstance(values, (tuple, list, range)) or getattr(values, "shape", ()) != ():
         return tuple([integer(value, what) for value in values])
     return (integer(values, what),)
 

@@ -10,7 +10,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import assign, fitted
 from nvfpy.frontend.context import current
 from nvfpy.frontend.gathering import Selection, gather, index_array, scatter
-from nvfpy.frontend.operands import as_array
+from nvfpy.frontend.operands import as_array, is_constant
 from nvfpy.frontend.shapes import broadcast_shape, integer
 from nvfpy.frontend.views import Box
 from nvfpy.graph.nodes import Shape
@@ -60,7 +60,7 @@ def _item(item: Any) -> Any:
         return integer(item, "an index")
     if kind in (float, complex) or isinstance(item, (str, np.inexact)):
         raise IndexingError(f"{item!r} is not an index; use integers, slices, None, ... or integer arrays")
-    if isinstance(item, (list, tuple, range)) and all(type(each) is int for each in item):
+    if (isinstance(item, range) or is_constant(item)) and not (np.size(item) and np.asarray(item).dtype == bool):
         return item
     return as_array(item)
 
@@ -161,9 +161,8 @@ def _masked(parsed: _Parsed, value: Any) -> tuple[Array, Array]:
             "x[mask] = values hands out values by the data, so it cannot be traced; "
             "write x[...] = nv.where(mask, values, x), with values of x's shape"
         )
-    spread = builder.broadcast(
-        fitted(given, view, (*others[:place], 1, *others[place:])).value, (*others[:place], 1, *others[place:])
-    )
+    one_selected = (*others[:place], 1, *others[place:])
+    spread = builder.broadcast(fitted(given, view, one_selected).value, one_selected)
     shaped = builder.reshape(spread, (*others[:first], *[1] * rank, *others[first:]))
     trailing = (1,) * (view.ndim - first - mask.ndim)
     return Array(shaped, view.element), Array(builder.reshape(mask.node, mask.shape + trailing))

@@ -1,5 +1,7 @@
 """The array API standard's functions and nvfpy's extensions, one module per topic."""
 
+from typing import TYPE_CHECKING, Any
+
 from nvfpy.dtypes import BY_NAME
 from nvfpy.frontend.array import API_VERSIONS
 from nvfpy.frontend.functions import (
@@ -25,23 +27,16 @@ from nvfpy.frontend.functions.manipulation import *  # noqa: F403
 from nvfpy.frontend.functions.products import *  # noqa: F403
 from nvfpy.frontend.functions.reductions import *  # noqa: F403
 
-__all__: list[str] = []
-__all__ += complex_views.__all__
-__all__ += creation.__all__
-__all__ += data_types.__all__
-__all__ += elementwise.__all__
-__all__ += exponentials.__all__
-__all__ += indexing.__all__
-__all__ += joining.__all__
-__all__ += manipulation.__all__
-__all__ += products.__all__
-__all__ += reductions.__all__
+if not TYPE_CHECKING:  # Type checkers cannot read a computed list, and follow the imports above instead.
+    _TOPICS = (complex_views, creation, data_types, elementwise, exponentials)
+    _TOPICS += (indexing, joining, manipulation, products, reductions)
+    __all__ = [name for topic in _TOPICS for name in topic.__all__]
 
 __array_api_version__ = API_VERSIONS[-1]
 __array_namespace_info__ = data_types.NamespaceInfo
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     """bfloat16 and the float8 types, which cost the import of ml_dtypes."""
     if name in BY_NAME:
         return BY_NAME[name].numpy

@@ -18,9 +18,9 @@ from nvfpy.frontend.shapes import as_shape, integer, with_extent
 from nvfpy.graph.nodes import Shape
 
 __all__ = [
-    *("arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid"),
-    *("ones", "ones_like", "tril", "triu", "zeros", "zeros_like"),
-]
+    "arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",
+    "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def _chosen(dtype: Any, default: DType) -> DType:

@@ -15,11 +15,10 @@ from nvfpy.frontend.context import ACTIVE, traceable
 from nvfpy.frontend.operands import as_array, check_device, node_as
 
 __all__ = [
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "float32", "float64", "complex32", "complex64", "complex128"),
-    *("e", "inf", "nan", "newaxis", "pi"),
-    *("astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
-]
+    "astype", "bool", "can_cast", "complex32", "complex64", "complex128", "e", "finfo", "float16", "float32", "float64",
+    "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi", "result_type", "uint8",
+    "uint16", "uint32", "uint64",
+]  # fmt: skip
 
 bool = d.BOOL.numpy
 int8, int16, int32, int64 = d.INT8.numpy, d.INT16.numpy, d.INT32.numpy, d.INT64.numpy
@@ -58,7 +57,7 @@ class IntegerInfo(NamedTuple):
 
 def _dtype(described: Any) -> DType:
     """The dtype of an array, or the one described."""
-    return dtype_of(described.dtype if isinstance(getattr(described, "shape", None), tuple) else described)
+    return dtype_of(described if isinstance(described, type) else getattr(described, "dtype", described))
 
 
 @traceable

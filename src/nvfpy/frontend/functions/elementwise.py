@@ -6,20 +6,18 @@ from typing import Any
 from nvfpy.frontend.arithmetic import elementwise, select
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import traceable
-from nvfpy.frontend.operands import as_array
+from nvfpy.frontend.operands import as_array, kind_of
 from nvfpy.frontend.promotion import integer_range
 
 __all__ = [
-    *("abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "bitwise_invert", "ceil", "conj", "cos", "cosh"),
-    *("exp", "expm1", "floor", "isfinite", "isinf", "isnan", "log", "log1p", "log2", "log10", "logical_not"),
-    *("negative", "positive", "reciprocal", "round", "sign", "signbit", "sin", "sinh", "sqrt", "square", "tan"),
-    *("tanh", "trunc"),
-    *("add", "atan2", "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor"),
-    *("copysign", "divide", "equal", "floor_divide", "greater", "greater_equal", "hypot", "less", "less_equal"),
-    *("logaddexp", "logical_and", "logical_or", "logical_xor", "maximum", "minimum", "multiply", "nextafter"),
-    *("not_equal", "pow", "remainder", "subtract"),
-    *("erf", "erfc", "erfinv", "lgamma", "rsqrt", "sigmoid", "clip", "where"),
-]
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "copysign", "cos",
+    "cosh", "divide", "equal", "erf", "erfc", "erfinv", "exp", "expm1", "floor", "floor_divide", "greater",
+    "greater_equal", "hypot", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma", "log", "log1p", "log2",
+    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply",
+    "negative", "nextafter", "not_equal", "positive", "pow", "reciprocal", "remainder", "round", "rsqrt", "sigmoid",
+    "sign", "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+]  # fmt: skip
 
 
 def _named(function: Callable[..., Array], name: str, summary: str) -> Callable[..., Array]:
@@ -122,8 +120,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     x = as_array(x)
     if x.element.kind in "iu":  # A bound beyond the dtype limits nothing.
         least, greatest = integer_range(x.element)
-        min = None if type(min) is int and min <= least else min
-        max = None if type(max) is int and max >= greatest else max
+        min = None if kind_of(min) is int and min <= least else min
+        max = None if kind_of(max) is int and max >= greatest else max
     if min is not None:
         x = elementwise("maximum", x, min)
     return Array(x.value, x.element) if max is None else elementwise("minimum", x, max)

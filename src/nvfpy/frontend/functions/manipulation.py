@@ -11,9 +11,9 @@ from nvfpy.frontend.shapes import as_shape, broadcast_shape, broadcasts_to, inte
 from nvfpy.frontend.views import Permutation, Reshape, Walk, reshaped_strides
 
 __all__ = [
-    *("broadcast_arrays", "broadcast_to", "expand_dims", "flip", "matrix_transpose", "moveaxis", "permute_dims"),
-    *("reshape", "squeeze", "unstack"),
-]
+    "broadcast_arrays", "broadcast_to", "expand_dims", "flip", "matrix_transpose", "moveaxis", "permute_dims",
+    "reshape", "squeeze", "unstack",
+]  # fmt: skip
 
 
 def along(x: Array, axis: int, subscript: Any) -> Array:

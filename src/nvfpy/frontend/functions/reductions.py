@@ -19,9 +19,9 @@ from nvfpy.ir.combiners import Combiner, Function
 from nvfpy.ir.expr import Const, Expr, call
 
 __all__ = [
-    *("all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "max"),
-    *("max_with_index", "mean", "min", "prod", "std", "sum", "var", "var_mean"),
-]
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "max", "max_with_index",
+    "mean", "min", "prod", "std", "sum", "var", "var_mean",
+]  # fmt: skip
 
 Combine = Callable[[Combiner, list[Node]], list[Node]]
 

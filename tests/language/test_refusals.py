@@ -1,0 +1,76 @@
+"""What cannot be traced, or is wrong, raises an `nv.Error` that says what would work and changes nothing."""
+
+import math
+
+import numpy as np
+import pytest
+from like_numpy import assert_same, sample
+
+import nvfpy as nv
+
+REFUSED = [
+    ("x + x.T", ValueError, r"\(4, 6\) and \(6, 4\) do not broadcast"),
+    ("x.sum(axis=2)", IndexError, "use -2 to 1"),
+    ("nv.sum(x, axis=(0, -2))", ValueError, "twice"),
+    ("nv.sum(x, axis=1.0)", TypeError, "must be an integer"),
+    ("x[:0].max()", ValueError, "has no value"),
+    ("x.reshape(5, -1)", ValueError, "cannot be reshaped"),
+    ("x.reshape(-1, -1)", ValueError, "cannot be reshaped"),
+    ("nv.reshape(x.T, -1, copy=False)", ValueError, "without a copy"),
+    ("nv.concat([x, x.T])", ValueError, "only axis 0 may differ"),
+    ("nv.zeros(-1)", ValueError, "negative size"),
+    ("x @ x", ValueError, "no matrix product"),
+    ("x & 1", TypeError, "does not take float32"),
+    ("(x > 0) - (x > 1)", TypeError, "does not take bool"),
+    ("nv.max(x * 1j)", TypeError, "no order"),
+    ("x.astype('U3')", TypeError, "not supported"),
+    ("x + 'a'", TypeError, "not str"),
+    ("n + 300", OverflowError, "int8"),
+    ("n ** -1", ValueError, "negative power"),
+    ("n += 0.5", TypeError, "same_kind"),
+    ("x[0] += x", ValueError, "cannot be stored"),
+    ("x[0] = x", ValueError, "does not broadcast"),
+    ("x[0] = 1j", TypeError, "complex"),
+    ("nv.broadcast_to(x[0], (2, 6))[0] = 1", ValueError, "read-only"),
+    ("x[4]", IndexError, "out of range"),
+    ("x[[0, 4]]", IndexError, "out of range"),
+    ("x[[[0], [4]]]", IndexError, "out of range"),
+    ("x[0, 0, 0]", IndexError, "too many"),
+    ("x[..., ...]", IndexError, "only one"),
+    ("x[0.5]", IndexError, "not an index"),
+    ("x[x]", IndexError, "must hold integers"),
+    ("x[:0][n]", IndexError, "empty axis"),
+    ("x[n > 0] = 1", IndexError, "does not match"),
+    ("x[x > 0]", TypeError, "nv.where"),
+    ("x[x > 0] += 1", TypeError, "nv.where"),
+    ("x[x > 0] = x.ravel()", TypeError, "nv.where"),
+    ("x[: n[0]]", TypeError, "Python int"),
+    ("nv.repeat(n, n)", TypeError, "Python int"),
+    ("while x.max() > 1: x /= 2", TypeError, "nv.where"),
+    ("math.sqrt(x[0, 0])", TypeError, "outside the jitted function"),
+    ("np.asarray(x)", TypeError, "nv.asarray"),
+    ("np.zeros((4, 6))[:] = x", TypeError, "nv.zeros"),
+    ("np.zeros(3)[0] = x[0, 0]", TypeError, "nv.zeros"),
+    ("np.zeros(3)[n]", TypeError, "nv.asarray"),
+    ("a = np.zeros((4, 6)); a += x", TypeError, "nv.zeros"),
+    ("np.unique(x)", TypeError, "depends on the data"),
+    ("np.where(x)", TypeError, "depends on the data"),
+    ("np.fft.fft(x)", TypeError, "fft.fft cannot be traced"),
+    ("np.maximum.at(x, n, 1)", TypeError, "maximum.at cannot be traced"),
+    ("x.sum(dim=0)", TypeError, "takes .a, axis"),
+    ("np.pad(x, 1, 'median')", ValueError, "constant, edge"),
+    ("np.einsum('ij,jk->q', x, x.T)", ValueError, "no einsum string"),
+]
+
+
+@pytest.mark.parametrize(("statement", "built_in", "message"), REFUSED, ids=[row[0] for row in REFUSED])
+def test_refusal(statement, built_in, message):
+    def function(x, n):
+        x += 1
+        exec(statement, {"x": x, "n": n, "np": np, "nv": nv, "math": math})
+
+    x = sample((4, 6))
+    with pytest.raises(nv.Error, match=message) as caught:
+        nv.jit(function)(x, np.arange(3, dtype="int8"))
+    assert isinstance(caught.value, built_in)
+    assert_same(x, sample((4, 6)))

@@ -1,0 +1,121 @@
+"""Views and in-place updates follow NumPy's rules, on arguments too."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+from like_numpy import assert_like_numpy, assert_same, sample
+
+import nvfpy as nv
+
+INPUTS = {
+    "x": sample((4, 6)),
+    "y": sample((4, 6), seed=1),
+    "f": np.asfortranarray(sample((4, 6), seed=2)),
+    "t": sample((2, 3, 4), "int16"),
+    "z": sample((2, 3), "complex64"),
+    "m": sample((4, 6), "bool"),
+    "i": np.array([3, -2, 0]),
+}
+
+# Each leaves its effect in the arguments or in `r`.
+PROGRAMS = """
+x[1:-1] = 7; x[:, ::-2] = y[:, :3]; x[0, 0] = y[1, 1]; y[...] = np.ones((1, 1, 1))
+x[1:] += x[:-1]; y[:, :4] += y[:, :4].T; t[::-1] = t
+r = x * 1; x += 1; r = r + x; x[0] = 5
+a = x[1]; b = x.T[2:]; a *= 2; r = b + 0; b[0] = -1; r = r + a[:4]
+x[0, 0], x[0, 1] = x[0, 1], x[0, 0]; y[0], y[1] = y[1], y[0]
+s = x.sum(); r = s; s += 1; e = t[0, 0, 0]; e += 0.5; r = (r, s, e)
+s = x[1, 2, ...]; s += 1; r = np.zeros_like(x[0, 0]); q = r; q += 2
+x.reshape(2, 12)[1, 3:] = 0; y.T.reshape(-1)[:5] = 0; y[:, ::2].reshape(-1)[::5] = 9
+f.reshape(-1)[:5] = 0; f.T.reshape(-1)[7:11] = 1; f.reshape(2, 2, 6)[1] *= 2
+x[:, ::2].ravel()[:] = 0; x.flatten()[:] = 0; y.ravel()[5:9] = 0; x.astype(x.dtype)[:] = 0; x.copy()[:] = 0
+(x + 0)[:] = 0; np.concatenate([x])[:] = 0; np.roll(x, 0)[:] = 0; np.tile(x, 1)[:] = 0; x[i][:] = 0
+np.pad(x, 0)[:] = 0; np.stack([x])[:] = 0; np.diff(x, 0)[0] = 0; np.where(True, y, y)[:] = 0; np.round(t)[0] = 0
+(+x)[:] = 0; x.clip()[:] = 0; x.repeat(1, 0)[:] = 0; x.sum(())[:] = 0
+x.astype(x.dtype, copy=False)[0] = 1; y.real[1] = 2; y.view()[2] = 3
+np.flip(x)[0] = 1; np.moveaxis(t, 0, 2)[1] = 2; np.split(y, 2)[1][...] = 3; np.squeeze(x[None])[0, 1] = 4
+x[m] = 0; y[y > 1] = x.max(); t[t[:, :, 0] > 0] = [1, 2, 3, 4]; f[:, m[0]] = y[:, :1]
+t[0, :, m[0, :4]] = [7, 8, 9]; x[True] = 2; y[False] = 2; f[1:, ::2][m[1:, ::2]] = -1
+x[i] = y[:3]; y[:, i] += 1; t[1, :, i] = 5; f[i, i] = [1, 2, 3]; x[1:, [0, 5]] = 2
+np.add.at(x, [0, 0, 2], y[0]); np.subtract.at(t, (0, [1, 1]), 2); np.add.at(y, m, 1)
+np.put_along_axis(f, i[None], 3, 1); np.put_along_axis(x, i[:, None], y[:3], 0)
+np.multiply(x, y, out=x); np.exp(y[0], y[1]); np.add(t, 1, out=t, where=t > 0); np.sum(x, 0, out=f[0])
+np.clip(x, 0, 1, out=x); np.cumsum(y, 1, out=y); np.copyto(f, 0, where=m); np.divide(t, 2, out=t, casting="unsafe")
+t[0] = x[:3, :4]; x += y.astype(float); m[0] = y[0]; t //= 2; t[1].fill(2.9)
+z.real[0] = 1; z.imag *= 2; z.view("float32")[1, 1:3] = 0; x.view("complex64")[1] *= 1j
+r = np.empty_like(x); r[:2] = y[2:]; r[2:] = 0; r[:, 0] = r[:, -1]; r @= np.ones((6, 6), "float32")
+x[:0] = 1; x[i[:0]] = 1; np.nan_to_num(np.divide(y, 0, out=y), copy=False, posinf=1, neginf=-1)
+"""
+
+
+@pytest.mark.parametrize("program", PROGRAMS.strip().splitlines())
+def test_matches_numpy(program):
+    code = compile(program, "<program>", "exec")
+    names = [name for name in INPUTS if name in code.co_names]
+
+    def function(*arrays):
+        variables = {"np": np, "r": (), **dict(zip(names, arrays))}
+        exec(code, variables)
+        return variables["r"]
+
+    assert_like_numpy(function, *[INPUTS[name] for name in names])
+
+
+def _draw_view(data, shape):
+    if data.draw(st.booleans()) or not shape:
+        subscript = data.draw(npst.basic_indices(shape, allow_newaxis=True))
+        return lambda x: x[subscript] if np.empty(shape)[subscript].ndim else x
+    if data.draw(st.booleans()):
+        order = data.draw(st.permutations(range(len(shape))))
+        return lambda x: x.transpose(order)
+    size = int(np.prod(shape))
+    rows = data.draw(st.sampled_from([count for count in range(1, 7) if size % count == 0]))
+    return lambda x: x.reshape(rows, size // rows)
+
+
+@given(st.data())
+@settings(max_examples=settings().max_examples // 2)
+def test_writes_through_any_chain_of_views(data):
+    x = np.arange(48, dtype="int32").reshape(4, 3, 4).copy(data.draw(st.sampled_from("CF")))
+    views, steps = [x], []
+    for _ in range(data.draw(st.integers(2, 6))):
+        source = data.draw(st.integers(0, len(views) - 1).map(lambda back: len(views) - 1 - back))
+        steps.append((source, _draw_view(data, views[source].shape), data.draw(st.booleans())))
+        views.append(steps[-1][1](views[source]))
+
+    def function(x):
+        views = [x]
+        for source, view, writes in steps:
+            views.append(view(views[source]))
+            if writes:
+                views[-1] += np.flip(views[-1]) * 3 + 1
+        return [view + 0 for view in views[1:]]
+
+    assert_like_numpy(function, x)
+
+
+def test_a_long_chain_of_views_needs_no_recursion():
+    def function(x):
+        view = x
+        for _ in range(1200):
+            view = view[...]
+        view[1:] = 0
+
+    x = sample(4)
+    nv.jit(function)(x)
+    assert_same(x, sample(4) * np.array([1, 0, 0, 0], "float32"))
+
+
+def test_real_and_complex_views_share_storage():
+    def function(z, x):
+        nv.view_as_real(z)[0, :, 1] = 5
+        nv.view_as_complex(x.reshape(4, 3, 2))[1] = 1 + 2j
+
+    def reference(z, x):
+        z.imag[0], x[1] = 5, [1, 2] * 3
+
+    assert_like_numpy(
+        lambda *args: function(*args) or (), INPUTS["z"], INPUTS["x"], reference=lambda *args: reference(*args) or ()
+    )
