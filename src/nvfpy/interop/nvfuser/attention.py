@@ -35,7 +35,10 @@ def forward(
         added = None if added is None else added.expand(*shape[:-1], key.shape[-2]).flatten(0, -4)
         batches = (each.flatten(0, -4) for each in (query, key, value))
         output = torch.nn.functional.scaled_dot_product_attention(*batches, added, scale=scale).reshape(shape)
-    return output, None if scores is None else scores.logsumexp(-1).float(), seed, seed[1].clone()
+    if output.shape == query.shape and output.stride() != query.stride():
+        output = torch.empty_like(query).copy_(output)  # As from the flash kernels, it has the query's layout.
+    logsumexp = output.new_empty(0) if scores is None else scores.logsumexp(-1)  # If empty, nothing reads it.
+    return output, logsumexp.float(), seed, seed[1].clone()
 
 
 def backward(

@@ -1,7 +1,6 @@
 """nvFuser's exception classes, each also an `nv.Error`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from nvfpy.errors import Error
@@ -38,16 +37,16 @@ def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-@contextmanager
-def reported(op: str) -> Iterator[None]:
-    """Whatever an array library says of operands that do not fit becomes the RuntimeError that nvFuser raises."""
-    try:
-        yield
-    except (ValueError, IndexError) as error:
-        if isinstance(error, RuntimeError):
-            raise
-        raise FusionError(f"{op}: {error}") from error
-    except RuntimeError as error:
-        if type(error) is not RuntimeError:  # Ours, or one that callers tell apart, such as running out of memory.
-            raise
-        raise FusionError(f"{op}: {error}") from error
+class Reported:
+    """Inside it, whatever an array library says of operands that do not fit becomes nvFuser's RuntimeError."""
+
+    def __init__(self, op: str) -> None:
+        self._op = op
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
+        # A subclass of RuntimeError is ours, or one that callers tell apart, such as running out of memory.
+        if kind is RuntimeError or (isinstance(error, ValueError | IndexError) and not isinstance(error, RuntimeError)):
+            raise FusionError(f"{self._op}: {error}") from error

@@ -7,7 +7,7 @@ import nvfpy as nv
 from nvfpy.counters import COUNTERS
 from nvfpy.interop.nvfuser import library, profiler
 from nvfpy.interop.nvfuser.arguments import require
-from nvfpy.interop.nvfuser.errors import SCHEDULING, NotAvailable, out_of_scope, reported
+from nvfpy.interop.nvfuser.errors import SCHEDULING, NotAvailable, Reported, out_of_scope
 from nvfpy.interop.nvfuser.formulas import scalar_result
 from nvfpy.interop.nvfuser.fused import jit_step
 from nvfpy.interop.nvfuser.graph import Graph, Val
@@ -55,13 +55,14 @@ class FusionExecutorCache:
     def _run(self, step: Step, values: dict[Val, Any], math: str = "default", device: str | None = None) -> None:
         if isinstance(step, Fused):
             (function, args), traces = self._prepare(step, values, math, device), COUNTERS.traces
-            values.update(zip(step.exports, function(*args)))
+            with Reported("execute"):
+                values.update(zip(step.exports, function(*args)))
             if COUNTERS.traces != traces:
                 self._latest[step] = function, list(map(_without_data, args))
             return
         args, options = step.arguments(lambda value: values.get(value, value.value))
         if step.op in library.CALLS:
-            with reported(step.op):
+            with Reported(step.op):
                 values.update(zip(step.results, library.call(step, args, options)))
         else:
             values[step.results[0]] = scalar_result(step, args)

@@ -51,13 +51,19 @@ def _lerp(xp: Any, start: Any, end: Any, weight: Any) -> Any:
     return xp.where(weight < 0.5, start + weight * gap, end - gap * (1 - weight))
 
 
+def _complex_log2(xp: Any, z: Any) -> Any:
+    """torch divides where NumPy multiplies, which shows in the last bit."""
+    natural = xp.log(z)
+    return xp.primitive("complex", xp.real(natural) / math.log(2), xp.imag(natural) / math.log(2))
+
+
 def _unchanged(xp: Any, x: Any) -> Any:
     return x
 
 
-_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 log log10 log1p log2 reciprocal sin sinh
+_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 log log10 log1p reciprocal sin sinh
 sqrt tan tanh isfinite isinf isnan real imag logical_not logical_and logical_or add minimum maximum remainder nextafter
-bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift rsqrt sigmoid where"""
+bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift rsqrt where"""
 _RENAMED = {
     **{"neg": "negative", "sub": "subtract", "mul": "multiply", "truediv": "divide", "bitwise_not": "bitwise_invert"},
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
@@ -70,6 +76,8 @@ FORMULAS: dict[str, Formula] = {
     **{op: _by_kind("f", _named(op), _unchanged) for op in ("ceil", "floor", "round", "trunc")},
     **dict.fromkeys(("cast", "set", "segment_set"), _unchanged),
     "exp2": _by_kind("c", lambda xp, x: xp.exp(x * math.log(2)), _primitive("exp2")),
+    "sigmoid": _by_kind("c", lambda xp, x: 1 / (1 + xp.exp(-x)), _named("sigmoid")),
+    "log2": _by_kind("c", _complex_log2, _named("log2")),
     "frac": _by_kind("f", lambda xp, x: x - xp.trunc(x), lambda xp, x: xp.zeros_like(x)),
     "relu": lambda xp, x: xp.maximum(x, 0),
     "silu": lambda xp, x: x / (1 + xp.exp(-x)),

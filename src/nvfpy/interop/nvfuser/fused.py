@@ -6,7 +6,7 @@ import nvfpy as nv
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.layouts import Laid
 from nvfpy.interop.nvfuser.arguments import require
-from nvfpy.interop.nvfuser.errors import reported
+from nvfpy.interop.nvfuser.errors import Reported
 from nvfpy.interop.nvfuser.graph import TensorView
 from nvfpy.interop.nvfuser.replay import cast, copy, replay
 from nvfpy.interop.nvfuser.steps import Fused
@@ -23,7 +23,7 @@ def jit_step(step: Fused, updated: set[TensorView], math: str, device: str | Non
         # A view of an input that is about to be written would change with it.
         values = {name: copy(item) if name in updated else item for name, item in given.items()}
         for expr in step.exprs:
-            with reported(expr.op):
+            with Reported(expr.op):
                 values.update(zip(expr.results, replay(expr, values)))
         for target, name in step.updates.items():
             shapes = list(values[name].shape), list(given[target].shape)

@@ -6,6 +6,7 @@ A tensor is a traced array. A scalar is a Python number, or `jit`'s stand-in for
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import nvfpy as nv
@@ -234,13 +235,14 @@ def _draw(
     sizes, trace = _new_shape(expr.op, shape), current()
     given = (cast(item, DataType.UInt64).node for item in (rng_seed, rng_offset))
     seed, offset = trace.random_state() if rng_seed is None else given
-    unit = Array(getattr(draws, expr.op)(trace.builder, sizes, native(dtype), seed, offset))
+    draw = partial(getattr(draws, expr.op), trace.builder, sizes, seed=seed, offset=offset)
     if [expr.args[0].value, expr.args[1].value] == [0, 1]:
-        return unit
-    first, second = cast(first, widened(dtype)), cast(second, widened(dtype))
+        return Array(draw(native(dtype)))
+    work = widened(dtype)
+    unit, first, second = Array(draw(native(work))), cast(first, work), cast(second, work)
     if expr.op == "normal":
-        return first + _wide(unit) * second
-    drawn = cast(first + _wide(unit) * (second - first), dtype)
+        return first + unit * second
+    drawn = cast(first + unit * (second - first), dtype)
     return nv.where(drawn == cast(second, dtype), cast(first, dtype), drawn)  # Rounding must not reach the open end.
 
 

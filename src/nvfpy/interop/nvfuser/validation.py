@@ -9,7 +9,7 @@ import numpy as np
 
 from nvfpy.interop.nvfuser.arguments import require
 from nvfpy.interop.nvfuser.datatypes import DataType, kind, native
-from nvfpy.interop.nvfuser.errors import reported
+from nvfpy.interop.nvfuser.errors import Reported
 from nvfpy.interop.nvfuser.evaluator import evaluate
 from nvfpy.interop.nvfuser.graph import Graph, IterDomain, Val
 from nvfpy.interop.nvfuser.inputs import Binder
@@ -66,7 +66,7 @@ def _evaluate(graph: Graph, bound: dict[Val, Any]) -> tuple[dict[Val, Any], Tole
     tensors = {name: _as_torch(item) for name, item in bound.items() if name.is_tensor()}
     tensors |= {target: tensors[target].clone() for target in graph.updates}
     device = next((item.device for item in tensors.values() if item.is_cuda), "cpu")
-    with reported("validate"):
+    with Reported("validate"):
         values, shapes = evaluate(graph, bound | tensors, device)
     return values, _tolerances(graph, shapes)
 
