@@ -35,6 +35,12 @@ __device__ inline float round_to_odd(double x) {
   if ((double)near == x || x != x) return near;
   return __uint_as_float((bits - (fabs((double)near) > fabs(x))) | 1);
 }
+template <class Integer> __device__ inline float round_to_odd(Integer x) {
+  unsigned long long size = x < 0 ? 0 - (unsigned long long)x : x;
+  unsigned long long low = (1ull << (size >> 51 ? 40 : size >> 38 ? 27 : size >> 24 ? 14 : 0)) - 1;
+  float near = (float)((size | ((size & low) + low)) & ~low);
+  return x < 0 ? -near : near;
+}
 
 //# narrow_bits
 // A float's bits in a format with E exponent and M mantissa bits, rounded to nearest even; `too_big` past `largest`.
@@ -106,13 +112,11 @@ template <> __device__ inline float8_e4m3fn convert<float8_e4m3fn, float>(float 
   return {(unsigned char)narrow_bits<4, 3>(x, 0x7e, 0x7f, 0x7f)};
 #endif
 }
-template <> __device__ inline float8_e4m3fn convert<float8_e4m3fn, double>(double x) { return convert<float8_e4m3fn>(round_to_odd(x)); }
 
 //# float8_e5m2
 struct float8_e5m2 { unsigned char bits; };
 template <> __device__ inline float convert<float, float8_e5m2>(float8_e5m2 x) { return convert<float>(float16{(unsigned short)(x.bits << 8)}); }
 template <> __device__ inline float8_e5m2 convert<float8_e5m2, float>(float x) { return {(unsigned char)narrow_bits<5, 2>(x, 0x7b, 0x7c, 0x7e)}; }
-template <> __device__ inline float8_e5m2 convert<float8_e5m2, double>(double x) { return convert<float8_e5m2>(round_to_odd(x)); }
 
 //# complex32
 struct alignas(4) complex32 { float16 real, imag; };

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from nvfpy.dtypes import COMPLEX_PART, FLOAT32, UINT32, DType
+from nvfpy.dtypes import BFLOAT16, COMPLEX_PART, FLOAT16, FLOAT32, FLOAT64, UINT32, DType
 from nvfpy.errors import LimitError
 from nvfpy.graph.nodes import (
     Concat,
@@ -118,15 +118,19 @@ class Builder:
         return self._node(Elementwise, shape, dtype, operands, op)
 
     def cast(self, node: Node, dtype: DType) -> Node:
-        """Convert between real dtypes. Narrow floats convert to and from float32 alone, and from float64."""
+        """Convert between real dtypes. Narrow floats go by way of float32, in such a way that they round once."""
         if node.dtype is dtype:
             return node
         if isinstance(node, Elementwise) and node.op.name == "cast" and node.dtype is FLOAT32:
             source = node.operands[0]
             if source.dtype is dtype and dtype.is_narrow_float:  # Widening lost nothing.
                 return source
-        direct = node.dtype is FLOAT32 or (node.dtype.name == "float64" and dtype.name != "bfloat16")
-        if (node.dtype.is_narrow_float and dtype is not FLOAT32) or (dtype.is_narrow_float and not direct):
+        if FLOAT32 in (node.dtype, dtype) or (node.dtype is FLOAT64 and dtype is FLOAT16):
+            return self.apply("cast", node, dtype=dtype)
+        # An integer that float32 cannot hold overflows every narrow float but bfloat16.
+        if dtype.is_narrow_float and (node.dtype is FLOAT64 or (node.dtype.itemsize >= 4 and dtype is BFLOAT16)):
+            node = self.apply("round_to_odd", node)
+        elif dtype.is_narrow_float or node.dtype.is_narrow_float:
             node = self.cast(node, FLOAT32)
         return self.apply("cast", node, dtype=dtype)
 

@@ -10,6 +10,10 @@ import numpy as np
 from nvfpy.dtypes import COMPLEX_OF, dtype_of
 
 _NORMAL = NormalDist()
+_LGAMMA_AT_ROOTS = {
+    1: (-0.5772156649015329, 0.8224670334241132, -0.40068563438653143, 0.27058080842778454, -0.20738555102867398),
+    2: (0.42278433509846713, 0.3224670334241132, -0.0673523010531981, 0.020580808427784546, -0.007385551028673986),
+}
 
 
 def elementwise(function: Callable[[float], float]) -> Callable[[Any], Any]:
@@ -18,6 +22,9 @@ def elementwise(function: Callable[[float], float]) -> Callable[[Any], Any]:
 
 
 def lgamma(x: float) -> float:
+    for root, series in _LGAMMA_AT_ROOTS.items():  # There, Python's own has a small error only in absolute terms.
+        if 0 < abs(x - root) < 1e-3:
+            return sum(weight * (x - root) ** power for power, weight in enumerate(series, 1))
     try:
         return math.lgamma(x)
     except (ValueError, OverflowError):
@@ -42,6 +49,18 @@ def erfinv(y: float) -> float:
 def fma(a: Any, b: Any, c: Any) -> Any:
     wider = np.float64 if a.dtype == np.float32 else np.longdouble
     return np.multiply(a, b, dtype=wider) + c
+
+
+def round_to_odd(x: Any) -> Any:
+    """A float32 that rounds to a narrow float just as the float64 or the integer itself would."""
+    if x.dtype.kind == "f":
+        near = x.astype(np.float32)
+        odd = (near.view(np.uint32) - (np.abs(near) > np.abs(x))) | np.uint32(1)
+        return np.where((near == x) | (x != x), near, odd.view(np.float32))
+    size = np.where(x < 0, -x.astype(np.uint64), x.astype(np.uint64))
+    dropped = np.select([size >= 2**51, size >= 2**38, size >= 2**24], [40, 27, 14])
+    low = ((1 << dropped) - 1).astype(np.uint64)
+    return np.copysign(((size | ((size & low) + low)) & ~low).astype(np.float32), x.astype(np.float32))
 
 
 def power(base: Any, exponent: Any) -> Any:

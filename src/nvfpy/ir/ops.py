@@ -65,6 +65,14 @@ def _boolean(*operands: DType) -> DType:
 
 _op("copy", {_ANY: "{0}"}, lambda x: x, cost=0, continuous=True)
 _op("cast", {_ANY: "convert<{T}>({0})"}, lambda x: x, continuous=True)  # The result type is given, not inferred.
+_op(
+    "round_to_odd",
+    {"fiu": "round_to_odd({0})"},
+    numerics.round_to_odd,
+    result=lambda _: FLOAT32,
+    cost=6,
+    continuous=True,
+)
 _op("where", {_ANY: "{0} ? {1} : {2}"}, np.where, result=lambda _, a, b: a, continuous=True)
 _op("real", {"c": "{0}.real"}, numerics.real, result=COMPLEX_PART.__getitem__, cost=0)
 _op("imag", {"c": "{0}.imag"}, numerics.imag, result=COMPLEX_PART.__getitem__, cost=0)

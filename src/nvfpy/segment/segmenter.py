@@ -19,7 +19,7 @@ from nvfpy.segment.anchors import choose_anchors, is_piecewise
 from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
 from nvfpy.segment.online import use_online_softmax
 from nvfpy.segment.order import Order
-from nvfpy.segment.stage import Stage
+from nvfpy.segment.stage import Stage, Structure
 from nvfpy.segment.symbolize import symbolize
 from nvfpy.segment.tasks import Task, make_task
 from nvfpy.segment.tensors import Placement, Tensor
@@ -173,11 +173,15 @@ class _Fuser:
         for task in self.tasks:
             members[self.group_of[task.node]].append(task)
         first = {group: position for position, group in enumerate(members)}
-        stages = {
-            group: symbolize(group, members[group], self.parts, self.placement, static_shapes) for group in members
-        }
-        waves = [[stages[group] for group in sorted(wave, key=first.__getitem__)] for wave in self.order.waves()]
-        tasks = {stages[group]: members[group] for group in members}
+        waves, tasks = [], {}
+        for wave in self.order.waves():
+            structures: dict[tuple, Structure] = {}
+            stages = {
+                symbolize(group, members[group], self.parts, self.placement, static_shapes, structures): members[group]
+                for group in sorted(wave, key=first.__getitem__)
+            }
+            waves.append(list(stages))
+            tasks.update(stages)
         return Segmentation(waves, inputs, self.placement.outputs, cuts, tasks)
 
 

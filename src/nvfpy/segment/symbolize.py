@@ -22,9 +22,17 @@ _WIDEST_VECTOR = 16  # Elements. Divisibility beyond it is of no use, and would 
 
 
 def symbolize(
-    group: Group, tasks: Sequence[Task], parts: dict[n.Node, list[n.Node]], placement: Placement, static: bool
+    group: Group,
+    tasks: Sequence[Task],
+    parts: dict[n.Node, list[n.Node]],
+    placement: Placement,
+    static: bool,
+    structures: dict[tuple, s.Structure],
 ) -> s.Stage:
-    """`tasks` are the group's, in dependence order; `parts` lists the nodes that each task's anchor provides."""
+    """`tasks` are the group's, in dependence order; `parts` lists the nodes that each task's anchor provides.
+
+    A stage that differs from one in `structures` only by the user's names takes that one's, and so shares its code.
+    """
     addresses: dict[tuple[Tensor, Form], Form] = {}
 
     def address(tensor: Tensor, form: Form) -> Form:
@@ -49,7 +57,7 @@ def symbolize(
         for node in parts[task.node]:
             for tensor, form in writes.get(node, ()):
                 builder.write(tensor, form, [builder.defined[node]], node.origin)
-    return builder.finish()
+    return builder.finish(structures)
 
 
 def _cuts(extent: int, digits: list[Digit]) -> list[int]:
@@ -86,13 +94,16 @@ class _StageBuilder:
                 self.extents.append(self.number(above // below, 1))
             self.variables[number] = forms.combine(parts)
 
-    def finish(self) -> s.Stage:
+    def finish(self, structures: dict[tuple, s.Structure]) -> s.Stage:
         slots = tuple(
-            s.TensorSlot(tensor.name, _in_memory(tensor.dtype), self.number(tensor.span, 1)) for tensor in self.tensors
+            s.TensorSlot(_name(tensor), _in_memory(tensor.dtype), self.number(tensor.span, 1))
+            for tensor in self.tensors
         )
         lookups = tuple(value for value, _ in self.lookups)
         structure = s.Structure(tuple(self.extents), self.axes_of[ALONG], tuple(self.values), slots, lookups)
-        return s.Stage(structure, self.numbers, list(self.tensors))
+        lines = [value.origin for value in self.values if isinstance(value, s.Checked)]  # An error cites these.
+        key = (structure.extents, structure.along, lookups, *self.known, *[slot[1:] for slot in slots], *lines)
+        return s.Stage(structures.setdefault(key, structure), self.numbers, list(self.tensors))
 
     def number(self, value: int, multiple: int) -> s.Size:
         if self.static:
@@ -234,7 +245,7 @@ class _StageBuilder:
     def read(self, tensor: Tensor, task: Task, form: Form, address: Callable[..., Form]) -> int:
         at, axes, looked_up = self.index(address(tensor, task.placed[form]))
         slot = self.tensors.setdefault(tensor, len(self.tensors))
-        origin = task.node.origin._replace(name=tensor.name)
+        origin = task.node.origin._replace(name=_name(tensor))
         loaded = self.value(s.Read, _in_memory(tensor.dtype), looked_up, axes, origin, slot, at)
         return self.compute("cast", BOOL, [loaded]) if tensor.dtype is BOOL else loaded  # Any non-zero byte is true.
 
@@ -245,7 +256,7 @@ class _StageBuilder:
         if mode != "store":
             axes = self.axes_of[ROW]
         slot = self.tensors.setdefault(tensor, len(self.tensors))
-        origin = origin._replace(name=tensor.name)
+        origin = origin._replace(name=_name(tensor))
         self.value(s.Write, _in_memory(tensor.dtype), operands + looked_up, axes, origin, slot, at, mode)
 
     def entry(self, task: Task, entry: Entry, operands: list[int]) -> int:
@@ -299,6 +310,11 @@ class _StageBuilder:
             windows.append(self.window(at, base))
             axes, operands = axes | own_axes, operands + looked_up
         return self.value(s.Inside, BOOL, operands, axes, NOWHERE, tuple(windows))
+
+
+def _name(tensor: Tensor) -> str:
+    """Without a subscript, since code that reads `weights[0]` serves `weights[1]` too."""
+    return tensor.name.partition("[")[0]
 
 
 def _in_memory(dtype: DType) -> DType:

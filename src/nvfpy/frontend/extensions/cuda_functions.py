@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nvfpy.dtypes import DType
@@ -11,7 +12,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current, traceable
 from nvfpy.frontend.extensions.signatures import Parameter, Signature, read_signature
 from nvfpy.frontend.operands import Operand, computed, kind_of, operand, shape_of, working_node
-from nvfpy.frontend.promotion import promote, working
+from nvfpy.frontend.promotion import promote
 from nvfpy.frontend.shapes import broadcast_shape
 from nvfpy.ir.ops import Op
 
@@ -77,7 +78,7 @@ def _apply(signature: Signature, ops: list[Op], operands: list[Operand]) -> list
     shape = broadcast_shape([shape_of(value) for value in operands])
     nodes = [builder.broadcast(working_node(value, dtype(parameter)), shape) for parameter, value in pairs]
     outputs = zip(ops, map(dtype, signature.outputs))
-    return [computed(builder.apply(op, *nodes, dtype=working(result)), result) for op, result in outputs]
+    return [computed(builder.apply(op, *nodes), result) for op, result in outputs]
 
 
 def _ops(source: str, signature: Signature, twin: Callable[..., Any] | None) -> list[Op]:
@@ -91,7 +92,8 @@ def _ops(source: str, signature: Signature, twin: Callable[..., Any] | None) -> 
         Op(
             name,
             {"biufc": f"{name}({operands})"},
-            twin and _one_output(twin, signature, position),
+            _one_output(twin, signature, position),
+            partial(_result_dtype, signature, signature.outputs[position]),
             cost=_ASSUMED_COST,
             definition=definition,
         )
@@ -99,10 +101,21 @@ def _ops(source: str, signature: Signature, twin: Callable[..., Any] | None) -> 
     ]
 
 
-def _one_output(twin: Callable[..., Any], signature: Signature, position: int) -> Callable[..., Any]:
+def _result_dtype(signature: Signature, output: Parameter, *operands: DType) -> DType:
+    if isinstance(output.type, DType):
+        return output.type
+    return next(dtype for parameter, dtype in zip(signature.inputs, operands) if parameter.type == output.type)
+
+
+def _one_output(twin: Callable[..., Any] | None, signature: Signature, position: int) -> Callable[..., Any]:
     count = len(signature.outputs)
 
     def evaluate(*operands: Any) -> Any:
+        if twin is None:
+            raise ArgumentError(
+                f"the simulator cannot run the C++ of {signature.name}; run it on a GPU, or give cuda_function a twin "
+                "that computes the same on NumPy arrays, as numpy=..."
+            )
         results = twin(*operands)
         if (len(results) if isinstance(results, (tuple, list)) else 1) != count or results is None:
             raise ArgumentError(f"the NumPy twin of {signature.name} must return {count} array(s), as the C++ does")
@@ -117,8 +130,16 @@ def _definition(source: str, signature: Signature, space: str, names: list[str])
     own_macros = re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", source, re.MULTILINE)
     macros = {name: value for name, value in _MACROS.items() if name in words and name not in own_macros}
     typedefs = [f"typedef {spelling} {name};" for name, spelling in _TYPEDEFS.items() if name in words]
-    lines = [*typedefs, *(f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in macros.items())]
-    lines += [f"namespace {space} {{", f'#line 1 "cuda_function {signature.name}"', source, "", '#line 1 "nvfpy"', "}"]
+    lines = [f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in macros.items()]
+    lines += [
+        f"namespace {space} {{",
+        *typedefs,
+        f'#line 1 "cuda_function {signature.name}"',
+        source,
+        "",
+        '#line 1 "nvfpy"',
+        "}",
+    ]
     lines += [f"#undef {name}" for name in own_macros]
     return "\n".join([*lines, *(_wrapper(signature, space, name, at) for at, name in enumerate(names))])
 
@@ -129,7 +150,8 @@ def _wrapper(signature: Signature, space: str, name: str, position: int) -> str:
 
     def local(parameter: Parameter) -> str:
         """An output has the very type that the reference wants: `long` is not `long long`."""
-        return kind(parameter) if isinstance(parameter.type, str) else parameter.spelling
+        is_ours = isinstance(parameter.type, str) or parameter.spelling in _TYPEDEFS
+        return kind(parameter) if is_ours else parameter.spelling
 
     template = f"template <{', '.join(f'class T_{each}' for each in signature.type_names)}> " * bool(
         signature.type_names

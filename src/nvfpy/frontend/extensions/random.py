@@ -5,7 +5,7 @@ from typing import Any
 
 from nvfpy.dtypes import FLOAT64, DType, dtype_of
 from nvfpy.errors import ArgumentError, DTypeError, ShapeError, TraceError
-from nvfpy.frontend.arithmetic import select
+from nvfpy.frontend.arithmetic import elementwise, select
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import ACTIVE, current, traceable
 from nvfpy.frontend.extensions import draws
@@ -47,14 +47,15 @@ def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = N
         return _draw(draws.uniform, shape, dtype)
     start, end = _as(low, working(dtype)), _as(high, working(dtype))
     value = _as(start + (end - start) * _draw(draws.uniform, shape, working(dtype)), dtype)
-    return select(value == _as(high, dtype), _as(low, dtype), value)  # Rounding can reach the open end.
+    open_end = _as(high, dtype)  # Rounding can reach it.
+    return select(value == open_end, elementwise("nextafter", open_end, _as(low, dtype)), value)
 
 
 @traceable
 def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = None) -> Array:
     """Normal numbers with mean `loc` and standard deviation `scale`, which may be arrays; float64 by default."""
     dtype, shape = _float_dtype(dtype, FLOAT64), _shape(size, loc, scale)
-    if type(scale) in (int, float) and scale < 0:
+    if isinstance(scale, (int, float)) and scale < 0:
         raise ArgumentError(f"scale is a standard deviation, so it cannot be {scale}")
     work = working(dtype)
     return computed((_as(loc, work) + _as(scale, work) * _draw(draws.normal, shape, work)).node, dtype)

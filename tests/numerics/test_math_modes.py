@@ -1,0 +1,55 @@
+"""What `math=` allows, and that the cheaper functions keep their promise."""
+
+import numpy as np
+import pytest
+
+import nvfpy as nv
+
+X = nv.spec((64, 256), "float32")
+
+
+def source(function, math="default"):
+    text = "".join(kernel.source for kernel in nv.jit(function, math=math).lower(X, X).kernels)
+    return text[text.index("__global__") :]
+
+
+def half(x):
+    return nv.astype(x, nv.float16)
+
+
+def test_only_a_product_with_one_use_is_contracted():
+    assert "fmaf" in source(lambda a, b: a * b - a)
+    assert "fmaf" in source(lambda a, b: nv.sum(a * b, axis=0))
+    assert "fmaf" not in source(lambda a, b: (a * b - a, a * b))
+    assert "fmaf" not in source(lambda a, b: (nv.sum(a * b, axis=0), a * b))
+    assert "fmaf" not in source(lambda a, b: (a * b - a, nv.sum(a * a, axis=1)), "strict")
+
+
+@pytest.mark.parametrize(
+    ("function", "math", "approximates"),
+    [
+        (lambda a, b: half(nv.exp(a) / b), "default", True),
+        (lambda a, b: half(nv.exp(a) / b), "strict", False),
+        (lambda a, b: nv.exp(a) / b, "default", False),
+        (lambda a, b: nv.exp(a) / b, "fast", True),
+        (lambda a, b: (half(a / b), a / b), "default", False),
+        (lambda a, b: half(nv.floor(a / b)), "default", False),
+        (lambda a, b: half(nv.where(a / b < 1, a, b)), "default", False),
+    ],
+)
+def test_cheaper_functions_are_used_only_where_rounding_hides_them(function, math, approximates):
+    assert ("_approx" in source(function, math)) == approximates
+
+
+def test_cheaper_functions_keep_16_bits_and_special_values():
+    limits = np.finfo(np.float32)
+    sizes = np.array([0, np.inf, limits.max, *np.geomspace(1e-45, 3e38, 90), *np.linspace(0.1, 104, 60)], np.float32)
+    a = np.concatenate([sizes, -sizes, np.float32([np.nan])])
+    results = nv.jit(lambda a, b: (nv.exp(b), nv.sqrt(b), a / b), math="fast")(a[:, None], a.copy())
+    with np.errstate(all="ignore"):
+        for got, want in zip(results, (np.exp(a), np.sqrt(a), a[:, None] / a), strict=True):
+            got, want = (
+                np.clip(x, -limits.max, limits.max) for x in (got, want)
+            )  # At the very edge, either may overflow.
+            np.testing.assert_allclose(got, want, rtol=2.0**-16, atol=2 * float(limits.smallest_subnormal))
+    assert [np.isinf(x).sum() > 0 for x in results] == [True] * 3

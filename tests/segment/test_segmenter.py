@@ -1,0 +1,194 @@
+"""Where graphs are cut and why, and that large ones stay within bounds."""
+
+import numpy as np
+import pytest
+
+import nvfpy as nv
+from nvfpy.gpu import MAX_PARAMETER_BYTES
+from nvfpy.graph import builder
+from nvfpy.segment import limits
+
+SQUARE = nv.spec((4096, 4096), "float32")
+
+
+def whole_numbers(*shape, seed=0):
+    return np.random.default_rng(seed).integers(-4, 5, shape)
+
+
+def stages(program):
+    return [stage for kernel in program.kernels for stage in kernel.stages]
+
+
+def size_of(program):
+    return sum(len(stage.recipe.structure.values) for stage in stages(program))
+
+
+def centre(x, axis):
+    return x - nv.mean(x, axis=axis, keepdims=True)
+
+
+def smooth(x):
+    return x[:-2] + x[1:-1] + x[2:]
+
+
+def shift_in_place(x):
+    x[1:] += x[:-1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: centre(nv.exp(centre(x, 1)), 1),
+        lambda x: nv.sum(nv.concat([x[:, ::-1], nv.pad(x * x, ((0, 0), (1, 2)))], axis=1), axis=1),
+        lambda x: centre(nv.take(x, nv.arange(100) * 3, axis=0), 1),
+        lambda x: centre((x + 1).reshape(4096, 32, 128), 2).reshape(-1) * 2,
+        lambda x: (nv.max(x, axis=1), nv.argmin(x, axis=1), nv.var(x, axis=1), x + 1),
+        lambda x: nv.cumulative_sum(nv.exp(x), axis=1) * x,
+    ],
+)
+def test_views_gathers_and_joins_fuse_with_reductions(function):
+    assert len(stages(nv.jit(function).lower(SQUARE))) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: smooth(smooth(nv.tanh(nv.sin(x)))), "it is used at other indices"),
+        (lambda x: centre(x.reshape(-1), 0), "too long to stay on chip"),
+        (lambda x: nv.cumulative_sum(x, axis=1) / nv.sum(x, axis=1, keepdims=True), "scans and reductions"),
+        (lambda x: nv.exp(nv.concat([x + k for k in range(6)])), "it is assembled in memory"),
+        (shift_in_place, "overwrites an argument"),
+    ],
+)
+def test_explain_gives_the_reason_for_a_cut(function, reason):
+    assert reason in nv.jit(function).lower(SQUARE).explain()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_optimizer_step_over_100_tensors_takes_a_handful_of_launches(in_place):
+    def step(weights, gradients, velocities):
+        if not in_place:
+            weights, velocities = [w.copy() for w in weights], [v.copy() for v in velocities]
+        for weight, gradient, velocity in zip(weights, gradients, velocities):
+            velocity *= 0.5
+            velocity += gradient
+            weight -= 0.25 * velocity
+        return weights, velocities
+
+    def state():
+        shapes = [[(64,), (33, 7), (40, 64), (3, 3, 8, 5), (1001,)][k % 5] for k in range(100)]
+        return [[whole_numbers(*shape, seed=seed).astype(np.float32) for shape in shapes] for seed in range(3)]
+
+    before = nv.stats().launches
+    results = nv.jit(step)(*state())
+    assert nv.stats().launches - before <= 4
+    np.testing.assert_equal(results, step(*state()))
+
+
+def test_stages_that_differ_only_in_names_share_their_code():
+    def function(a, b):
+        first = a * 3
+        second = b * 3
+        return first, second
+
+    (kernel,) = nv.jit(function).lower(nv.spec((100,), "float32"), nv.spec((200,), "float32")).kernels
+    assert [len(run) for run in kernel.runs] == [2]
+
+
+def test_600_inputs_and_300_outputs_stay_within_the_parameter_limit():
+    def function(xs):
+        total = sum(xs)
+        return [total * x for x in xs[:300]]
+
+    xs = [whole_numbers(5, seed=seed) for seed in range(600)]
+    program = nv.jit(function).lower(xs)
+    assert len(program.kernels) < 50
+    assert all(len(kernel.arguments.packed) <= MAX_PARAMETER_BYTES for kernel in program.kernels)
+    np.testing.assert_equal(list(program.simulate(xs).outputs), function(xs))
+
+
+def stencil(x, steps):
+    for _ in range(steps):
+        x[1:-1] = smooth(x) % 1001
+    return x
+
+
+def residual(x, steps):
+    for _ in range(steps):
+        x = (x + x * x.max(axis=1, keepdims=True)) % 1001
+    return x
+
+
+def recurrence(x, steps):
+    for k in range(1, steps):
+        x[k, 1:] += x[k - 1, 1:] % 7
+    return x
+
+
+@pytest.mark.parametrize("function", [stencil, residual, recurrence])
+def test_long_chains_grow_linearly(function):
+    jitted, x = nv.jit(function), whole_numbers(120, 9)
+    assert size_of(jitted.lower(x, 120)) < 5 * size_of(jitted.lower(x, 30))
+    np.testing.assert_array_equal(jitted(x.copy(), 30), function(x.copy(), 30))
+
+
+def test_a_loop_of_slice_assignments_does_not_copy_the_array_at_each_step():
+    x = whole_numbers(60, 512)
+    assert nv.jit(recurrence).lower(x, 60).simulate(x, 60).bytes_written <= 3 * x.nbytes
+
+
+def test_a_boundary_is_set_in_place_without_touching_the_rest():
+    def function(u):
+        u[0], u[-1] = u[1], 0
+
+    u = whole_numbers(50, 64)
+    program = nv.jit(function).lower(u)
+    assert len(program.kernels) == 1
+    assert program.simulate(u).bytes_written == 2 * u[0].nbytes
+
+
+def test_a_trace_past_the_limit_is_refused(monkeypatch):
+    def endless(x):
+        while True:
+            x = x + 1
+
+    monkeypatch.setattr(builder, "MAX_NODES", 1000)
+    with pytest.raises(nv.Error, match=r"past 1,000 operations, at .*test_segmenter"):
+        nv.jit(endless)(np.ones(3))
+
+
+def softmax_parts(xp, x, axis):
+    top = xp.max(x, axis=axis, keepdims=True)
+    total = xp.sum(xp.exp(x - top), axis=axis, keepdims=True)
+    return top, total, xp.exp(x - top) / total
+
+
+def test_a_softmax_too_long_for_the_chip_reads_its_input_twice():
+    x = np.random.default_rng(0).standard_normal(limits.ON_CHIP_ELEMENTS * 8 + 64, np.float32)
+    simulation = nv.jit(lambda x: softmax_parts(nv, x, 0)).lower(x).simulate(x)
+    assert sum(kernel.read_from["x"] for kernel in simulation.kernels) == 2 * x.nbytes
+    for got, want in zip(simulation.outputs, softmax_parts(np, x.astype(float), 0), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_online_softmax_keeps_infinities_and_nan(axis, monkeypatch):
+    monkeypatch.setattr(limits, "ON_CHIP_ELEMENTS", 1)
+    x = whole_numbers(6, 300).astype(np.float32)
+    x[0, :250], x[1], x[2, 7], x[3, 299], x[4, ::2] = -np.inf, -np.inf, np.inf, np.nan, -3e38
+    x = x if axis else x.T.copy()
+    function = nv.jit(lambda x: softmax_parts(nv, x, axis))
+    assert "online_softmax" in repr(stages(function.lower(x))[0].recipe.structure)
+    with np.errstate(all="ignore"):
+        for got, want in zip(function(x), softmax_parts(np, x, axis), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "shift", [lambda x: x.max(axis=1), lambda x: x.max(axis=0)[:, None], lambda x: (x + 1).max(axis=1, keepdims=True)]
+)
+def test_only_the_rows_own_maximum_makes_an_online_softmax(shift, monkeypatch):
+    monkeypatch.setattr(limits, "ON_CHIP_ELEMENTS", 1)
+    x = np.random.default_rng(0).standard_normal((40, 40))
+    result = nv.jit(lambda x: nv.sum(nv.exp(x - shift(x)), axis=1))(x)
+    np.testing.assert_allclose(result, np.exp(x - shift(x)).sum(axis=1))
