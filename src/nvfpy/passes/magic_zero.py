@@ -24,7 +24,7 @@ from attrs import evolve
 
 from nvfpy.dtypes import INDEX, UINT32
 from nvfpy.ir.dependence import effects_of
-from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Param, Ref, Var, array, call, substitute
+from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Param, Ref, Var, array, call
 from nvfpy.ir.kernel import Allocate, Assign, Body, Disguise, For, If, KernelIR, Load, Move, Statement
 from nvfpy.ir.traverse import map_bodies, map_expressions, mentioned, walk
 
@@ -41,7 +41,12 @@ def _on_indices(kernel: KernelIR) -> KernelIR:
     def hide(expr: Expr, unrolled: tuple[Var, ...]) -> Expr:
         """Shift the innermost unrolled index, unless the whole expression is a constant once unrolled."""
         index = next((index for index in reversed(unrolled) if index in expr.uses), None)
-        return expr if index is None or expr.uses.issubset(unrolled) else substitute(expr, {index: index + zero})
+        return expr if index is None or expr.uses.issubset(unrolled) else shift(expr, index)
+
+    def shift(expr: Expr, index: Var) -> Expr:
+        if index not in expr.uses or (isinstance(expr, Ref) and expr.buffer.space == "register"):
+            return expr  # Registers need constant subscripts.
+        return index + zero if expr is index else expr.with_operands(tuple(shift(x, index) for x in expr.operands))
 
     def protect(statement: Statement, unrolled: tuple[Var, ...]) -> Statement:
         if isinstance(statement, If):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from nvfpy.dtypes import INDEX
 from nvfpy.ir import algebra
@@ -161,7 +161,7 @@ class Coordinates:
         """What must hold for a value over `axes` to be within the stage, since splits need not divide."""
         space, axes, found = self.space, self.space.spread(axes), []
         for transform in space.recipe.transforms:
-            if not space.roots[transform.axis] & axes or self._is_overridden(transform.axis):
+            if not space.roots[transform.axis] & axes or self._comes_from(transform.axis, self._given):
                 continue
             overshoots = isinstance(transform, Split) and not transform.exact and not self._is_covered(transform.axis)
             if isinstance(transform, Align):
@@ -170,9 +170,15 @@ class Coordinates:
                 found.append(algebra.less(self.axis(transform.axis), space.extents[transform.axis]))
         return algebra.conditions(found)
 
-    def _is_overridden(self, axis: int) -> bool:
+    def bounds_below(self, tops: Collection[int]) -> Mask:
+        """What must hold for the leaves that these axes were split into to name each of their values only once."""
+        splits = [each for each in self.space.recipe.transforms if isinstance(each, Split) and not each.exact]
+        inner = [each.axis for each in splits if self._comes_from(each.axis, tops) and not self._is_covered(each.axis)]
+        return tuple(algebra.less(self.axis(axis), self.space.extents[axis]) for axis in inner)
+
+    def _comes_from(self, axis: int, tops: Collection[int]) -> bool:
         made_by = self.space.made_by.get(axis)
-        return axis in self._given or (isinstance(made_by, Split) and self._is_overridden(made_by.axis))
+        return axis in tops or (isinstance(made_by, Split) and self._comes_from(made_by.axis, tops))
 
     def _is_covered(self, axis: int) -> bool:
         """Whether the axis overshoots only when one that it was made from does, which is tested itself."""

@@ -301,8 +301,12 @@ class _Emitter:
             return
         if position in self.tiles:
             copy = self.tile_copy(position, value)
-            copy.drain(region, wave + 1, copies)
-            target, mask = copy.own_element, copy.own_mask
+            # All threads of a block drain the tile, whichever of them filled it.
+            lanes = {self.space.variables[leaf.axis] for leaf in self.with_role("thread")}
+            copy.drain(region, wave + 1, tuple(index for index in copies if lanes.isdisjoint(index.uses)))
+            copies = tuple(index for index in copies if not lanes.isdisjoint(index.uses))
+            target = copy.own_element
+            mask = algebra.conditions(copy.own_mask + self.at.bounds_below(self.tiles[position].axes))
         tile = self.access_tile(value.axes, target)
         result = operands[0]
         if tile and tile[-1].is_vector:  # Gathers the vector in neighbouring registers.

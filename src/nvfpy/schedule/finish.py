@@ -86,7 +86,7 @@ def _fits_32_bits(schedule: State, stage: Stage) -> bool:
         total = abs(stage.concrete(at.offset))
         for atom, stride in at.terms:
             if isinstance(atom, int):
-                most = reach[atom]
+                most = reach.get(atom, 1)
             elif isinstance(atom, Quotient):
                 most = stage.concrete(atom.mod) if atom.mod else magnitude(atom.of) // stage.concrete(atom.div)
             elif isinstance(atom, Window):

@@ -1,4 +1,4 @@
-"""Which schedules are legal. What no later verb can mend is refused at the call; the rest when the schedule is whole."""
+"""Which schedules are legal. What no later verb can mend is refused at the call; the rest at the end."""
 
 from __future__ import annotations
 

@@ -23,18 +23,17 @@ def plan_tile(schedule: State, access: Access) -> SharedTile:
     touched = schedule._touches(access)
 
     def is_local(axis: Axis) -> bool:
-        return all(leaf.role == "thread" or leaf.role in TILE for leaf in schedule._by_significance(axis))
+        """Whether splits alone lead from the axis to leaves, all within a block."""
+        if isinstance(split := axis._used_by, Split):
+            return is_local(schedule._all[split.outer]) and is_local(schedule._all[split.inner])
+        return split is None and (axis.role in ("thread", *TILE) or axis not in schedule._leaves)
 
     spans: dict[Axis, list[Axis]] = {}
     for leaf in schedule._leaves:
         if leaf._roots & touched and is_local(leaf):
-            top = leaf
-            while (
-                isinstance(top._made_by, Split)
-                and is_local(parent := schedule._all[top._made_by.axis])
-                and parent._constant
-            ):
-                top = parent
+            top = axis = leaf
+            while isinstance(axis._made_by, Split) and is_local(axis := schedule._all[axis._made_by.axis]):
+                top = axis if axis._constant else top
             spans.setdefault(top, []).append(leaf)
     if any(axis._roots & ~access._axes for axis in spans) and access.is_store:
         raise ScheduleError(f"cannot stage the {access} in shared memory: several threads hold each of its elements")

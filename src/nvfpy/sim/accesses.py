@@ -188,6 +188,7 @@ class Accesses(Threads):
             memory, at = self.locate(wait.source)
             while (memory.data[at] != self.of_active(self.value(wait.value))).any():
                 yield wait
+            self.launch.waits_passed += 1
             self.synchronise(memory, at, "acquire")
 
     def async_copy(self, copy: ir.AsyncCopy) -> None:

@@ -75,13 +75,14 @@ def _run_piece(
                 data = np.zeros(evaluate(formula_of(used.size), stage.numbers), used.dtype.numpy)
                 memory[used] = Memory(used.name, data, filled=used.role != "work")
             watched = used.role == "tensor" or (used.role == "work" and "raw_synced" in promises)
-            memory[used].watch(ordering if watched and used in writes else None, used in reads)
+            by_block = kernel.cooperative and used.role == "work"
+            memory[used].watch(ordering if watched and used in writes else None, used in reads, by_block)
 
     launch = Launch(kernel, piece.block, parameters, memory, ordering, counters, promises)
     statements = list(walk(piece.body))
     if any(isinstance(statement, Wait) for statement in statements):
         starts = reversed(range(0, blocks, kernel.cluster))  # CUDA promises no order, so take the worst.
-        _interleave((Batch(launch, first, kernel.cluster).run_kernel(piece.body) for first in starts), kernel, memory)
+        _interleave((Batch(launch, first, kernel.cluster).run_kernel(piece.body) for first in starts), launch)
     else:
         size = max(_BATCH_THREADS // (kernel.threads * kernel.cluster), 1) * kernel.cluster
         size = max(size, blocks) if any(map(crosses_blocks, statements)) else size
@@ -97,22 +98,22 @@ def _run_piece(
                 counters.runs_of[label] += runs
 
 
-def _interleave(waiting: Iterator[Iterator[Wait]], kernel: KernelIR, memory: Mapping[Buffer, Memory]) -> None:
+def _interleave(waiting: Iterator[Iterator[Wait]], launch: Launch) -> None:
     """Keep a few blocks resident, and run each until it ends or has to wait.
 
     A cooperative launch has as many as the kernel's launch bounds guarantee.
     """
-    semaphores = [each.data for buffer, each in memory.items() if buffer.role == "semaphore"]
+    kernel = launch.kernel
     resident: list[Iterator[Wait]] = []
     room = kernel.gpu.multiprocessors * max(kernel.resident_blocks, 1) if kernel.cooperative else _RESIDENT_BLOCKS
     while True:
+        before = len(resident), launch.waits_passed
         while len(resident) < room and (block := next(waiting, None)) is not None:
             resident.append(block)
         if not resident:
             return
-        before = [data.tobytes() for data in semaphores]
         stuck = {block: wait for block in resident if (wait := next(block, None)) is not None}
-        if len(stuck) == len(resident) and before == [data.tobytes() for data in semaphores]:
+        if before == (len(resident), launch.waits_passed):  # No block has started, and none has moved on.
             text = show(stuck[resident[0]])
             raise SimulationError(
                 f"deadlock: all {len(resident)} resident blocks wait\n  in kernel {kernel.name}: {text}"

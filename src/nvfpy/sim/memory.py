@@ -27,8 +27,12 @@ class Memory:
         self._incoming: np.ndarray | None = None  # and whether one is writing it.
         self.watch(None)
 
-    def watch(self, ordering: Ordering | None, reads: bool = True) -> None:
-        """Start a launch. With an ordering, look for races in it; `reads` says whether it loads from here."""
+    def watch(self, ordering: Ordering | None, reads: bool = True, by_block: bool = False) -> None:
+        """Start a launch. With an ordering, look for races in it; `reads` says whether it loads from here.
+
+        To tell that a write follows the reads of several blocks, they must be kept `by_block`, which costs more.
+        """
+        self._reads_of: dict[int, _Stamps] | None = {} if by_block else None
         self._ordering = ordering
         self._writes = _Stamps(len(self.data)) if ordering else None
         self._reads = _Stamps(len(self.data)) if ordering and reads else None
@@ -50,7 +54,10 @@ class Memory:
         if self.written is not None and not self.written[at].all():
             raise Fault(f"uninitialised read of {self.name}[{at[~self.written[at]][0] + self.low}]")
         if self._reads is not None and self._ordering is not None and stamp:
-            self._stamp_reads(self._reads, self._ordering, at, threads)
+            stamps = self._reads
+            if self._reads_of is not None:  # Such blocks run one at a time.
+                stamps = self._reads_of.setdefault(int(threads[0]) // self._ordering.slots, _Stamps(len(self.data)))
+            self._stamp_reads(stamps, self._ordering, at, threads)
         return self.data[at]
 
     @staticmethod
@@ -70,7 +77,10 @@ class Memory:
     def write(self, at: np.ndarray, values: np.ndarray, threads: np.ndarray, may_collide: bool = False) -> None:
         self._require_free(self._busy, at, "write")
         if self._writes is not None and self._ordering is not None and not may_collide:
-            self._require_after(self._reads, at, threads, ("overwrites", "read"))
+            for reads in (self._reads, *(self._reads_of or {}).values()):
+                self._require_after(reads, at, threads, ("overwrites", "read"))
+                if reads is not None:
+                    reads.thread[at] = NOBODY  # Whatever follows this write follows them.
             self._require_after(self._writes, at, threads, ("overwrites", "wrote"))
             self._writes.thread[at], self._writes.epoch[at] = (
                 threads,

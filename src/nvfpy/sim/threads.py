@@ -33,6 +33,7 @@ class Launch:
     ordering: Ordering
     counters: KernelCounters | None
     promises: frozenset[str]
+    waits_passed: int = 0
 
 
 class Threads:
