@@ -31,6 +31,7 @@ _FEWEST_LANES = 8
 _RESIDENT_THREADS = 1024  # On a multiprocessor, with the registers that these kernels take.
 _SHORT = 1024  # Rows.
 _FEW_STEPS = 8
+_EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
 _LAST_BLOCK_BYTES = 1 << 17  # Of partial results. One block takes longer over more than a second kernel does.
 _STRIP_BYTES = 128  # Wide, where the strip fits on chip;
 _SECTOR_BYTES = 32  # and at the least.
@@ -72,6 +73,11 @@ def columns(s: Schedule) -> bool:
     return True
 
 
+def _state_bytes(s: Schedule) -> int:
+    """Of one thread's accumulators."""
+    return extent(axis for axis in s.axes if axis.role == "vector") * sum(each.state_bytes for each in s.reductions)
+
+
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
     unroll = min(clamp(_BYTES // vector, 1, 16), power_of_two_above(down.extent))
     threads, strips = _THREADS, []
@@ -87,13 +93,13 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -
         ):
             lanes //= 2
         strips = [peel(s, vectors, ("thread", lanes))]
+    threads = min(threads, _EXCHANGE_BYTES // _state_bytes(s))
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
     slots = s.gpu.multiprocessors * max(_RESIDENT_THREADS // (lanes * depth), 1)
     if steps.extent > _FEW_STEPS:
         blocks = share_among_blocks(s, steps, batches * extent(strips), slots, lanes * depth * unroll * vector)
-        columns = lanes * extent(axis for axis in s.axes if axis.role == "vector")
-        if blocks * columns * sum(each.state_bytes for each in s.reductions) > _LAST_BLOCK_BYTES:
+        if blocks * lanes * _state_bytes(s) > _LAST_BLOCK_BYTES:
             s.across_blocks("second_kernel")
     return strips
 
@@ -101,10 +107,11 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -
 def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector: int) -> list[Axis]:
     most = clamp(_KEPT_BYTES // vector, 1, 32)
     lanes = min(max(_STRIP_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), WARP)
-    capacity = _KEEPING_THREADS * most * s.gpu.max_cluster
+    threads = min(_KEEPING_THREADS, power_of_two_below(_EXCHANGE_BYTES // _state_bytes(s)))
+    capacity = threads * most * s.gpu.max_cluster
     while lanes * down.extent > capacity and lanes * main_bytes > _SECTOR_BYTES:
         lanes //= 2
-    depth = min(power_of_two_above(ceil_div(down.extent, max(most // 2, 1))), _KEEPING_THREADS // lanes)
+    depth = min(power_of_two_above(ceil_div(down.extent, max(most // 2, 1))), max(threads // lanes, 1))
     lanes = max(lanes, min(_THREADS // 2 // depth, power_of_two_above(vectors.extent)))
     cluster = min(power_of_two_above(ceil_div(down.extent, depth * most)), s.gpu.max_cluster)
     each = ceil_div(down.extent, depth * cluster)

@@ -96,7 +96,7 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
             s.magic_zero("values")
         if _BYTES < each * vector <= _MORE_BYTES and threads >= 256:
             s.resident(min(REGISTERS_PER_SM // 64, s.gpu.threads_per_sm) // threads)
-    elif each <= by_choice:
+    elif each * vector <= _MORE_BYTES and each < 2 * by_choice:
         cover(s, row, ("unroll", each), ("thread", threads))
     else:
         threads = _STREAM_THREADS

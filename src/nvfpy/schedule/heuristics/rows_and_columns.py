@@ -4,9 +4,6 @@ Resident blocks walk the rows. Each thread owns the same columns in all of them,
 registers; a small second kernel adds up the blocks' sums.
 """
 
-from contextlib import suppress
-
-from nvfpy.errors import ScheduleError
 from nvfpy.gpu import REGISTERS_PER_SM, WARP
 from nvfpy.schedule.heuristics.common import (
     across,
@@ -68,9 +65,8 @@ def rows_and_columns(s: Schedule) -> bool:
     for load in big:
         if not load.is_store:
             s.stage(load, "registers")
-    if _ROTATE:
-        with suppress(ScheduleError):  # It is refused if every load is of an array that is updated in place.
-            s.rotate(steps)
+    if _ROTATE and s.loads_ahead(steps):
+        s.rotate(steps)
     if _ALTERNATE and threads * cluster > WARP:
         s.alternate(steps)
     return True
