@@ -46,6 +46,7 @@ np.clip(x, 0, 1, out=x); np.cumsum(y, 1, out=y); np.copyto(f, 0, where=m); np.di
 t[0] = x[:3, :4]; x += y.astype(float); m[0] = y[0]; t //= 2; t[1].fill(2.9)
 z.real[0] = 1; z.imag *= 2; z.view("float32")[1, 1:3] = 0; x.view("complex64")[1] *= 1j
 r = np.empty_like(x); r[:2] = y[2:]; r[2:] = 0; r[:, 0] = r[:, -1]; r @= np.ones((6, 6), "float32")
+k = y[:, 0].argmax(); a = x[k]; a += 1; x *= 2; r = a + 0; f[k][1:] = 0; y[:, k] -= 1; y.take(k, 0)[:] = 0
 x[:0] = 1; x[i[:0]] = 1; np.nan_to_num(np.divide(y, 0, out=y), copy=False, posinf=1, neginf=-1)
 """
 
@@ -119,3 +120,28 @@ def test_real_and_complex_views_share_storage():
     assert_like_numpy(
         lambda *args: function(*args) or (), INPUTS["z"], INPUTS["x"], reference=lambda *args: reference(*args) or ()
     )
+
+
+@st.composite
+def _subscripts(draw, shape):
+    """Ints, slices, index arrays, None and at most one `...`. No position repeats, so writes are determined."""
+    items = []
+    for extent in shape:
+        positions = st.permutations(range(-extent, 0)).map(lambda order: np.array(order[:2]))
+        items.append(draw(st.integers(-extent, extent - 1) | st.slices(extent) | positions | positions.map(np.vstack)))
+    start = draw(st.integers(0, len(items)))
+    items[start : start + draw(st.integers(0, 1))] = [...]
+    for _ in range(draw(st.integers(0, 2))):
+        items.insert(draw(st.integers(0, len(items))), None)
+    return tuple(items)
+
+
+@given(_subscripts((3, 4, 2, 3)))
+@settings(max_examples=settings().max_examples // 2)
+def test_any_subscript_reads_and_writes(subscript):
+    def function(x):
+        before = x[subscript] + 0
+        x[subscript] = -before - np.arange(before.size, dtype="int32").reshape(before.shape)
+        return before
+
+    assert_like_numpy(function, np.arange(72, dtype="int32").reshape(3, 4, 2, 3))

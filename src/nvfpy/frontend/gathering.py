@@ -11,7 +11,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current
 from nvfpy.frontend.operands import as_array, computed, is_constant, promoted
 from nvfpy.frontend.promotion import working
-from nvfpy.frontend.views import convert
+from nvfpy.frontend.views import Storage, convert
 from nvfpy.graph.nodes import Dims, Node, Shape, row_major
 
 
@@ -56,6 +56,31 @@ def gather(source: Array, selection: Selection) -> Array:
     if 0 in selection.shape:
         return Array(builder.full(selection.shape, 0, source.element))
     return Array(builder.gather(source.value, *selection[1:]), source.element, is_scalar=not selection.shape)
+
+
+class _Picked(Storage):
+    """Reads and writes go to the selected elements of another array."""
+
+    __slots__ = ("_selection", "_source")
+
+    def __init__(self, source: Array, selection: Selection) -> None:
+        self._source, self._selection = source, selection
+        self.dtype, self.argument, self.written = source.element, None, False
+
+    @property
+    def value(self) -> Node:
+        return gather(self._source, self._selection).value
+
+    @value.setter
+    def value(self, node: Node) -> None:
+        self._source.overwrite(scatter(self._source, self._selection, Array(node, self.dtype), "set").value)
+
+
+def gathered_view(source: Array, selection: Selection) -> Array:
+    """What NumPy makes a view although its place depends on the data, such as `x[np.argmax(y)]`."""
+    view = gather(source, selection)
+    view.storage = _Picked(source, selection)
+    return view
 
 
 def scatter(base: Array, selection: Selection, values: Array, mode: Literal["set", "add"]) -> Array:

@@ -9,7 +9,7 @@ from nvfpy.errors import IndexingError, TraceError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import assign, fitted
 from nvfpy.frontend.context import current
-from nvfpy.frontend.gathering import Selection, gather, index_array, scatter
+from nvfpy.frontend.gathering import Selection, gather, gathered_view, index_array, scatter
 from nvfpy.frontend.operands import as_array, is_constant
 from nvfpy.frontend.shapes import broadcast_shape, integer
 from nvfpy.frontend.views import Box
@@ -32,7 +32,11 @@ def read(x: Array, subscript: Any) -> Array:
             "the shape of x[mask] depends on the data, so it cannot be traced; use nv.where(mask, new, x), "
             "or nv.sum(nv.where(mask, x, 0)) for a sum over the selected elements"
         )
-    return gather(parsed.view, _selection(parsed)) if parsed.arrays else parsed.view
+    if not parsed.arrays:
+        return parsed.view
+    selection = _selection(parsed)
+    is_view = selection.shape and all(array.is_scalar for array in parsed.arrays.values())
+    return (gathered_view if is_view else gather)(parsed.view, selection)
 
 
 def write(x: Array, subscript: Any, value: Any, mode: Literal["set", "add"] = "set") -> None:

@@ -124,4 +124,4 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
         max = None if kind_of(max) is int and max >= greatest else max
     if min is not None:
         x = elementwise("maximum", x, min)
-    return Array(x.value, x.element) if max is None else elementwise("minimum", x, max)
+    return Array(x.value, x.element, not x.shape) if max is None else elementwise("minimum", x, max)

@@ -39,7 +39,7 @@ FUNCTIONS.update(
         array, pad_width, mode, constant_values=constant_values
     ),
     # Every new array is row-major, so `order` has nothing to choose.
-    copy=lambda a, order="K", subok=False: nv.astype(a, a.dtype),
+    copy=lambda a, order="K", subok=False: Array(a.value, a.element, a.is_scalar),
 )
 
 

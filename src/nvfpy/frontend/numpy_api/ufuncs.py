@@ -11,6 +11,7 @@ from nvfpy.frontend.arithmetic import NAMES, elementwise
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import destination, store
 from nvfpy.frontend.functions.reductions import running
+from nvfpy.frontend.numpy_api.numerics import sinc
 from nvfpy.frontend.numpy_api.table import call, check_cast, deliver, unsupported
 from nvfpy.frontend.operands import as_array
 
@@ -38,8 +39,11 @@ _COMPOSITE: dict[str, Callable[..., Any]] = {
     "modf": _modf,
     "matmul": nv.matmul,
     "vecdot": nv.vecdot,
+    # Ufuncs in CuPy, though not in NumPy.
     "where": nv.where,
     "clip": nv.clip,
+    "fix": nv.trunc,
+    "sinc": sinc,
 }
 
 
