@@ -123,3 +123,21 @@ def test_arrays_made_while_tracing_are_constants():
         for got, want in zip(f(X), function(X), strict=True):
             equal(got, want)
             got += 1
+
+
+def test_a_callable_objects_variables_are_checked(monkeypatch):
+    class Scaled:
+        def __call__(self, x):
+            return x * SCALE
+
+    f = nv.jit(Scaled())
+    for scale in (2.0, 5.0):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        equal(f(X), X * scale)
+
+
+def test_functions_keep_their_identity_beside_captured_arrays(monkeypatch):
+    monkeypatch.setitem(globals(), "WEIGHT", X)
+    f = nv.jit(lambda x, g: g(x) + (1 if g is scaled else 2 if g is weighted else 3))
+    equal(f(X, scaled), scaled(X) + 1)
+    equal(f(X, weighted), weighted(X) + 2)

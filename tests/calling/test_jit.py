@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import gc
-import sys
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 
 import nvfpy as nv
+from nvfpy.frontend import variant_cache
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 Pair = namedtuple("Pair", "left right")
@@ -91,7 +91,7 @@ def test_functions_run_at_once_outside_jit(counted):
 
 
 def test_the_plan_cache_is_bounded(monkeypatch, counted):
-    monkeypatch.setattr(sys.modules["nvfpy.frontend.jit"], "MAX_PLANS", 3)
+    monkeypatch.setattr(variant_cache, "MAX_VARIANTS", 3)
     f = nv.jit(lambda x, n: x[:n])
     for n in (1, 2, 3, 4, 4, 3, 2):
         f(X, n)
@@ -104,7 +104,7 @@ def test_no_call_keeps_its_arrays_alive():
     f = nv.jit(lambda x, y: (x + y, x[0]))
     gc.disable()
     try:
-        for _ in range(2):
+        for _ in range(3):
             x = X.copy()
             alive = weakref.ref(x)
             f(x, 1.0)
@@ -112,6 +112,35 @@ def test_no_call_keeps_its_arrays_alive():
             assert alive() is None
     finally:
         gc.enable()
+
+
+def test_an_object_that_dies_takes_its_arrays_with_it():
+    class Layer:
+        @nv.jit
+        def __call__(self, x):
+            return x * self.weight
+
+    for scale in (2, 3):
+        layer = Layer()
+        layer.weight = X * scale
+        alive = weakref.ref(layer.weight)
+        for _ in range(3):
+            equal(layer(X), X * X * scale)
+        del layer
+        assert alive() is None
+
+
+def test_a_repeated_call_notices_each_change():
+    def function(tree, mode, flag, *, bias):
+        total = tree["a"][0] * len(tree["a"]) + tree["a"][-1] + bias
+        return (total if mode == "plus" else -total) * (2 if flag else 3)
+
+    f, usual = nv.jit(function), {"tree": {"a": [X, 2]}, "mode": "plus", "flag": True, "bias": X}
+    trees = [{"a": [X, 2.5]}, {"a": [X, 1, 2]}, {"b": [0, 0], "a": [X, 2]}, {"a": [X[::-1], 2]}, {"a": [2, X]}]
+    changes = [{"mode": "minus"}, {"flag": None}, {"bias": X[0]}, {"bias": 1}, *({"tree": each} for each in trees)]
+    for change in changes:
+        for arguments in (usual, usual, usual, usual | change, dict(reversed(usual.items()))):
+            equal(f(**arguments), function(**arguments))
 
 
 def test_threads_trace_once_and_get_their_own_results(counted):
@@ -123,9 +152,9 @@ def test_threads_trace_once_and_get_their_own_results(counted):
         equal(result, (X * k).sum(1))
 
 
-def test_a_failed_trace_leaves_nothing_behind():
+def test_a_failed_trace_names_the_line_and_leaves_nothing_behind():
     f = nv.jit(lambda x, y: x + y)
-    with pytest.raises(nv.Error):
+    with pytest.raises(nv.Error, match=rf"at .*test_jit.py:{f.__wrapped__.__code__.co_firstlineno}\b"):
         f(X, X.T)
     equal(f(X, X), X + X)
 

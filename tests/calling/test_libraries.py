@@ -39,10 +39,23 @@ def test_lazy_conjugates_and_negations_are_resolved(torch):
         bump(z.conj(), 1)
 
 
+def test_a_repeated_call_notices_each_change_of_a_tensor(torch):
+    f = nv.jit(lambda a, b: a * 2 - b)
+    memory = torch.arange(40).to(torch.complex64) * (1 + 1j)
+    z = memory[:16].view(4, 4)
+    shifted, halves = memory[1:17].view(4, 4), torch.view_as_real(z)[..., 0]
+    for other in (z + 1, z.T, z[:1], z.conj(), z._neg_view(), shifted, halves, z.to(torch.complex128), z.numpy(), 1):
+        for usual in (z, z.clone()):
+            for b in (usual, usual, usual, other):
+                plain = b.resolve_conj().resolve_neg().numpy() if torch.is_tensor(b) else b
+                equal(f(z, b), z.numpy() * 2 - plain)
+
+
 def test_a_tensor_that_requires_grad_is_refused_while_grad_is_on(torch):
     weight, f = torch.nn.Parameter(torch.tensor(X)), nv.jit(lambda weight: weight * 2)
     with torch.no_grad():
-        equal(f(weight), 2 * X)
+        for _ in range(3):
+            equal(f(weight), 2 * X)
     with pytest.raises(nv.Error, match=r"argument weight: it requires grad.*torch\.compile"):
         f(weight)
 

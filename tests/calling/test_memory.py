@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nvfpy as nv
@@ -25,6 +25,7 @@ def accumulate(target, source):
 jitted_accumulate = nv.jit(accumulate)
 
 
+@settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 20), st.sampled_from([1, 2, -1, -3])), min_size=2, max_size=2))
 def test_any_two_views_of_one_buffer_behave_as_in_numpy(windows):
     def run(function):

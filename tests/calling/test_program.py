@@ -44,6 +44,9 @@ def test_simulate_updates_arguments_as_a_call_does():
     x = X.copy()
     assert bump.lower(nv.spec((8, 32), "float32")).simulate(x[:, ::2]).outputs == ()
     equal(x, X + (np.arange(64) % 2 == 0))
+    x.flags.writeable = False
+    with pytest.raises(nv.Error, match="read-only"):
+        bump.lower(nv.spec(x.shape, "float32")).simulate(x)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +62,18 @@ def test_simulate_updates_arguments_as_a_call_does():
 def test_simulate_refuses_arguments_that_do_not(args, message):
     with pytest.raises(nv.Error, match=message):
         center.lower(X, 1.0, 1).simulate(*args)
+
+
+def test_simulate_refuses_keywords_in_another_order_and_a_new_overlap():
+    @nv.jit
+    def subtract(a, b):
+        a -= b
+
+    row, x = nv.spec((8,), "float32"), X[0].copy()
+    with pytest.raises(nv.Error, match="order"):
+        subtract.lower(a=row, b=row).simulate(b=x[:8], a=x[8:16])
+    with pytest.raises(nv.Error, match="overlap differently"):
+        subtract.lower(row, row).simulate(x[:8], x[1:9])
 
 
 @pytest.mark.parametrize("args", [((-1,), "int8"), ((2.0,), "int8"), ((2,), "int4"), ((2, 3), "int8", (1,))])

@@ -40,7 +40,8 @@ def make_cupy(driver):
 
     class ndarray:
         def __init__(self, shape, dtype, memptr=None, strides=None):
-            self.shape, self.dtype, self.data = shape, np.dtype(dtype), memptr or alloc(0)
+            self.shape, self.dtype = shape, np.dtype(dtype)
+            self.data = memptr or alloc(int(np.prod(shape)) * self.dtype.itemsize)
             self.strides = np.empty(shape, dtype).strides if strides is None else strides
 
         def host(self):

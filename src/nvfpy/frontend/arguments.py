@@ -11,9 +11,11 @@ from typing import Any
 from attrs import frozen
 
 from nvfpy.dtypes import dtype_of
-from nvfpy.errors import ArgumentError, TraceError
+from nvfpy.errors import ArgumentError
 from nvfpy.frontend.array import Array
-from nvfpy.frontend.captures import Captures, Wrapper, static_key
+from nvfpy.frontend.captures import Captures, Wrapper
+from nvfpy.frontend.context import escaped_array
+from nvfpy.frontend.keys import static_key
 from nvfpy.frontend.numbers import Number, concrete
 from nvfpy.frontend.trees import parts_of
 from nvfpy.graph.nodes import row_major
@@ -73,26 +75,25 @@ def gather(
             gather([concrete(value)], key, arrays, addresses, numbers, keep)
         elif kind is Spec:
             arrays.append(value)
-            addresses.append(0)
+            addresses.append(len(arrays) << 64)  # Apart from all memory, and from other specs.
             key.append(Spec)
         elif kind is Array:
             raise escaped_array()
         elif library_of(value) is not None:
             gather([value], key, arrays, addresses, numbers, keep)
-        elif isinstance(value, FunctionType | MethodType | partial | Wrapper):
+        elif is_function(value):
             key.append((static_key(value), Captures(value, lifts_arrays=False).key))
         else:
             key.append(static_key(value))
 
 
+def is_function(value: Any) -> bool:
+    """Whether the value may name variables, which each call must then check."""
+    return isinstance(value, FunctionType | MethodType | partial | Wrapper)
+
+
 def _labels(mapping: dict[Any, Any]) -> tuple[Any, ...]:
     return tuple([label if type(label) is str else static_key(label) for label in mapping])
-
-
-def escaped_array() -> TraceError:
-    return TraceError(
-        "a traced array was kept and used after its trace ended; return it from the jitted function instead"
-    )
 
 
 def parameter_names(function: Callable[..., Any]) -> Callable[[int], str]:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import dis
 import functools
+import sys
 import sysconfig
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nvfpy.errors import Error, TraceError
-from nvfpy.frontend.numbers import KINDS, exactly
+from nvfpy.frontend.keys import static_key
+from nvfpy.frontend.numpy_api import StandIn
 from nvfpy.frontend.origins import PACKAGE
 from nvfpy.runtime.libraries import library_of
 
 _UNBOUND = object()
-_EQUAL_BY_VALUE = (str, bytes, range, np.dtype)
 _LIBRARIES = ("numpy", "torch", "jax", "cupy", "ml_dtypes")
 
 
@@ -25,36 +26,6 @@ class Wrapper:
     """A callable that stands for `__wrapped__` inside a trace."""
 
     __wrapped__: Callable[..., Any]
-
-
-class Identity:
-    """A key that equals only one for the same object, which it keeps alive."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Identity and other.value is self.value
-
-
-def static_key(value: Any) -> Hashable:
-    """Equal for two values only if a trace cannot tell them apart, changes inside an object aside."""
-    if type(value) in KINDS:
-        return exactly(value)
-    if isinstance(value, np.generic):
-        return type(value), value.tobytes()
-    if isinstance(value, _EQUAL_BY_VALUE):
-        return type(value), value
-    if type(value) is tuple:
-        return tuple, *map(static_key, value)
-    if type(value) is MethodType:  # Each look-up makes a new one.
-        return Identity(value.__func__), Identity(value.__self__)
-    return Identity(value)
 
 
 class _Variable(NamedTuple):
@@ -128,7 +99,8 @@ class Captures:
     """One reading of the variables. `arrays` go to the function as arguments, and `key` describes the rest."""
 
     def __init__(self, function: Callable[..., Any], lifts_arrays: bool = True, last: Captures | None = None) -> None:
-        self.function = function
+        is_object = type(type(function).__call__) is FunctionType and not isinstance(function, Wrapper)
+        self.function = function = function.__call__ if is_object else function  # type: ignore[operator]
         self.arrays: list[Any] = []
         self.names: list[str] = []
         self.functions: dict[FunctionType, list[_Variable]] = {}
@@ -192,11 +164,16 @@ class Captures:
             self._values[place] = variable, variable.read()
         self._watch()
 
-    def call(self, traced: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, traced: Sequence[Any], args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
         """Calls a copy of the function that sees `traced` in place of `arrays`. Other threads see no change."""
-        if not self._lifted:
+        seen = {place: traced[position] for place, position in self._lifted.items()}
+        if cupy := sys.modules.get("cupy"):  # Unlike NumPy's, its functions do not defer to other libraries' arrays.
+            seen |= {place: StandIn(cupy) for place, (_, value) in self._values.items() if value is cupy}
+        if not seen:
             return self.function(*args, **kwargs)
-        copier = _Copier(self.functions, {place: traced[position] for place, position in self._lifted.items()})
+        copier = _Copier(self.functions, seen)
+        # A function that is both named and passed in must still be one object.
+        args, kwargs = map(copier.same, args), {name: copier.same(value) for name, value in kwargs.items()}
         result = copier.copy(self.function)(*args, **kwargs)
         copier.publish()
         return result
@@ -213,12 +190,27 @@ class _Overlay(dict):
         return self.namespace[name]
 
 
+def _reaching(
+    places: set[tuple[int, str]], functions: dict[FunctionType, list[_Variable]], values: dict[tuple[int, str], Any]
+) -> dict[FunctionType, list[_Variable]]:
+    """The functions that name one of these variables, or name a function that does."""
+    while True:
+        found = {each: names for each, names in functions.items() if any(name.place in places for name in names)}
+        more = {place for place, value in values.items() if _users_function(value) in found}
+        if more <= places:
+            return found
+        places = places | more
+
+
 class _Copier:
+    """Copies functions, so that the copies see other values in some variables."""
+
     def __init__(self, functions: dict[FunctionType, list[_Variable]], traced: dict[tuple[int, str], Any]) -> None:
         self._copies: dict[FunctionType, FunctionType] = {}
         self._overlays: dict[int, _Overlay] = {}
         self._replaced: dict[tuple[int, str], tuple[_Variable, Any]] = {}
         values = {each.place: each.read() for variables in functions.values() for each in variables}
+        functions = _reaching(set(traced), functions, values)
         swapped = {place for place, value in values.items() if place in traced or _users_function(value) in functions}
         cells = {place: CellType() for place in swapped}
         for function, variables in functions.items():
@@ -243,6 +235,9 @@ class _Copier:
         if isinstance(value, MethodType):
             return MethodType(self.copy(value.__func__), value.__self__)
         return self.copy(value.__wrapped__) if isinstance(value, Wrapper) else self._copies[value]
+
+    def same(self, value: Any) -> Any:
+        return self._copies.get(value, value) if type(value) is FunctionType else value
 
     def publish(self) -> None:
         """Passes the function's assignments to globals on to its module."""

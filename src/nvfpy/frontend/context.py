@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from nvfpy.dtypes import COMPLEX_PART, UINT64, DType
+from nvfpy.errors import TraceError
 from nvfpy.frontend.numbers import KINDS, Ledger, Number, concrete, convert
 from nvfpy.frontend.origins import users_line as users_line
 from nvfpy.frontend.scalars import Scalars
@@ -61,8 +62,15 @@ ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 def current() -> Trace:
     trace = ACTIVE.get()
-    assert trace is not None, "array functions are wrapped in `traceable`"
+    if trace is None:
+        raise escaped_array()
     return trace
+
+
+def escaped_array() -> TraceError:
+    return TraceError(
+        "a traced array was kept and used after its trace ended; return it from the jitted function instead"
+    )
 
 
 def traceable(function: F) -> F:

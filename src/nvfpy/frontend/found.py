@@ -49,6 +49,6 @@ class Found:
 
 def _owner_of(array: Any) -> np.ndarray | None:
     """The NumPy array that owns the memory, if one does."""
-    while isinstance(array, np.ndarray) and array.base is not None:
+    while hasattr(array, "__array_interface__") and getattr(array, "base", None) is not None:
         array = array.base
     return array if isinstance(array, np.ndarray) else None

@@ -5,28 +5,28 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, overload
 
 import numpy as np
-from attrs import evolve
+from attrs import define, evolve
 
 from nvfpy.compiler import compile_graph
 from nvfpy.errors import ArgumentError, TraceError
 from nvfpy.frontend.arguments import Spec, gather, parameter_names
 from nvfpy.frontend.captures import Captures, Wrapper
 from nvfpy.frontend.context import ACTIVE
+from nvfpy.frontend.keys import mortals_in
 from nvfpy.frontend.program import Program
+from nvfpy.frontend.shortcut import Shortcut, no_shortcut, shortcut_to
 from nvfpy.frontend.tracing import Call, trace
 from nvfpy.frontend.variant import MISS, Variant
+from nvfpy.frontend.variant_cache import MAX_VARIANTS, VariantCache
 from nvfpy.gpu import typical_gpu
 from nvfpy.options import Options
 from nvfpy.passes import Pipeline, default
 from nvfpy.plan import Plan
 from nvfpy.runtime.placement import check_device_name, gpu_present, place, warn
-
-MAX_PLANS = 256  # For each function. The oldest goes first; its kernels stay compiled.
 
 _compiling = threading.RLock()  # One thread at a time traces and lowers. Warm calls take no lock.
 _active_trace = ACTIVE.get
@@ -77,6 +77,15 @@ def jit(  # type: ignore[misc]
     return decorate if fn is None else decorate(fn)
 
 
+@define
+class _Scene:
+    """The last reading of a function's variables, and the way to the variant that last ran with them."""
+
+    captures: Captures
+    token: object  # Stands for the key of the captures, and is quicker to hash.
+    shortcut: Shortcut = no_shortcut
+
+
 class Jitted(Wrapper):
     """A compiled function. It traces once for each kind of arguments that it meets."""
 
@@ -84,9 +93,8 @@ class Jitted(Wrapper):
         functools.update_wrapper(self, function, updated=())
         self._name = str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
         self._options, self._device, self._widen_halves = options, device, widen_halves
-        self._variants: dict[Hashable, tuple[Variant, ...]] = {}
-        self._ages: deque[Hashable] = deque()  # The key of each variant, oldest first.
-        self._scene: tuple[Captures, object] | None = None  # The last reading, and a token for its key.
+        self._variants = VariantCache(self._drop_shortcut)
+        self._scene: _Scene | None = None
         self._tokens: dict[Hashable, object] = {}
 
     def __repr__(self) -> str:
@@ -104,10 +112,14 @@ class Jitted(Wrapper):
         if outer is not None:
             return outer.inline(self.__wrapped__, args, kwargs)
         scene = self._scene
-        if scene is None or not scene[0].hold():
+        if scene is None or not scene.captures.hold():
             scene = self._read_captures()
-        captures, token = scene
-        parts: list[Any] = [token]
+        result = scene.shortcut(args, kwargs, scene.captures.arrays)
+        return self._look_up(scene, args, kwargs) if result is MISS else result
+
+    def _look_up(self, scene: _Scene, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        captures = scene.captures
+        parts: list[Any] = [scene.token]
         arrays: list[Any] = []
         addresses: list[int] = []
         numbers: list[Any] = []
@@ -123,10 +135,15 @@ class Jitted(Wrapper):
             self._take_apart(args, kwargs)  # Raises an error that names the argument.
             raise
         key = tuple(parts)
-        tried = self._variants.get(key, ())
+        tried = self._variants.get(key)
         for variant in tried:
             result = variant.run(arrays, addresses, numbers, keep)
             if result is not MISS:
+                variant.look_ups += 1
+                # Written anew now and then, for what a shortcut checks beyond the key, such as torch's modes.
+                if variant.look_ups.bit_count() == 1:
+                    variant.shortcut = shortcut_to(variant, args, kwargs, captures.arrays)
+                scene.shortcut = variant.shortcut or no_shortcut
                 return result
         for variant in self._compile(key, tried, captures, args, kwargs):
             result = variant.run(arrays, addresses, numbers, keep)
@@ -152,11 +169,11 @@ class Jitted(Wrapper):
             program = self._lower(call)
         return program._plan, *program._prepare(call)
 
-    def _read_captures(self) -> tuple[Captures, object]:
-        captures = Captures(self.__wrapped__, last=self._scene[0] if self._scene else None)
-        if len(self._tokens) >= MAX_PLANS and captures.key not in self._tokens:
+    def _read_captures(self) -> _Scene:
+        captures = Captures(self.__wrapped__, last=self._scene.captures if self._scene else None)
+        if len(self._tokens) >= MAX_VARIANTS and captures.key not in self._tokens:
             self._tokens = dict(list(self._tokens.items())[1:])
-        self._scene = scene = captures, self._tokens.setdefault(captures.key, object())
+        self._scene = scene = _Scene(captures, self._tokens.setdefault(captures.key, object()))
         return scene
 
     @functools.cached_property
@@ -165,8 +182,9 @@ class Jitted(Wrapper):
 
     def _take_apart(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         scene = self._scene
-        captures = scene[0] if scene and scene[0].hold() else self._read_captures()[0]
-        return Call(captures, args, kwargs, self._name_of)
+        if scene is None or not scene.captures.hold():
+            scene = self._read_captures()
+        return Call(scene.captures, args, kwargs, self._name_of)
 
     def _chosen_device(self) -> str | None:
         if self._device is not None:
@@ -185,10 +203,10 @@ class Jitted(Wrapper):
         """Yields what other threads compiled while this one waited, and then a variant for this very call."""
         while True:
             with _compiling:
-                others = [variant for variant in self._variants.get(key, ()) if variant not in tried]
+                others = [variant for variant in self._variants.get(key) if variant not in tried]
                 if not others:
                     own = self._new_variant(Call(captures, args, kwargs, self._name_of))
-                    self._remember(key, own)
+                    self._variants.add(key, own, mortals_in((key, captures.key)))
                     break
             yield from others
             tried = (*tried, *others)
@@ -203,15 +221,9 @@ class Jitted(Wrapper):
             _warn_of_missing_passes(self._options.passes)
         return Variant(traced, compile_graph(traced.graph, placement.gpu, self._chosen_options()), placement)
 
-    def _remember(self, key: Hashable, variant: Variant) -> None:
-        self._variants[key] = (variant, *self._variants.get(key, ()))
-        self._ages.append(key)
-        if len(self._ages) > MAX_PLANS:
-            oldest = self._ages.popleft()
-            if remaining := self._variants[oldest][:-1]:
-                self._variants[oldest] = remaining
-            else:
-                del self._variants[oldest]
+    def _drop_shortcut(self) -> None:
+        if scene := self._scene:
+            scene.shortcut = no_shortcut
 
 
 class _Method(functools.partial):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dis
 import os
 import sys
+import traceback
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
+from nvfpy.errors import Error, TraceError
 from nvfpy.ir.kernel import NOWHERE, Origin
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -33,6 +35,22 @@ def users_line() -> Origin:
             _assigned.clear()
         entry = _assigned[id(code)] = code, _assigned_names(code)
     return Origin(code.co_filename, frame.f_lineno or 0, entry[1].get(frame.f_lasti, ""))
+
+
+def located(error: Exception) -> Exception:
+    """The error to raise for one that ended a trace. If it is ours, its message now names the user's line."""
+    hidden = error.__cause__ or error.__context__
+    # Asked to store a traced array in one of its own, NumPy hides our explanation behind its own error.
+    if type(error) is ValueError and isinstance(hidden, TraceError) and "with a sequence" in str(error):
+        error = hidden.with_traceback(error.__traceback__)
+    lines = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("nvfpy", "numpy", "cupy")
+    ]
+    if isinstance(error, Error) and lines and len(error.args) == 1 and lines[-1] not in str(error):
+        error.args = (f"{error} (at {lines[-1]})",)
+    return error
 
 
 def _assigned_names(code: CodeType) -> dict[int, str]:

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from nvfpy.codegen.export import export
 from nvfpy.errors import ArgumentError
 from nvfpy.frontend.arguments import Spec
-from nvfpy.frontend.tracing import Call, Traced
+from nvfpy.frontend.tracing import Call, Traced, check_writable
 from nvfpy.frontend.trees import leaves_of
 from nvfpy.frontend.variant import complete, draw_reserver
 from nvfpy.plan import Kernel, Plan
 from nvfpy.runtime.layout import HOST, address_of, empty_like, view_at
 from nvfpy.runtime.libraries import NUMPY, Argument, Library
-from nvfpy.runtime.runners import Source, copy_to_gpu, host_arrays
+from nvfpy.runtime.runners import Source, copy_to_gpu, host_array, host_arrays
 from nvfpy.sim.execute import simulate_plan
 from nvfpy.sim.report import Simulation
 
@@ -43,8 +44,6 @@ class Program:
 
     def export(self, directory: str | os.PathLike[str]) -> list[Path]:
         """Writes the kernels as standalone `.cu` files, with a description of how to launch them."""
-        from nvfpy.codegen.export import export
-
         return export(self._plan, directory)
 
     def simulate(self, /, *args: Any, **kwargs: Any) -> Simulation:
@@ -53,8 +52,9 @@ class Program:
         arrays, addresses, slots, scalars = self._stage(call)
         traced, sources = self._traced, [_on_host(source) for source in self._traced.sources]
         simulation = simulate_plan(self._plan, host_arrays(sources, addresses), scalars, count=True)
-        for index in traced.written:
-            if index < len(call.arguments) and call.addresses[index] != addresses[index]:
+        for index in [index for index in traced.written if index < len(call.arguments)]:
+            call.arguments[index].library.mark_written(call.arrays[index])
+            if call.addresses[index] != addresses[index]:
                 _write_back(arrays[index], call.addresses[index], call.arguments[index])
         fresh = [each for tensor, each in zip(self._plan.outputs, simulation.outputs) if tensor.role == "output"]
         result = traced.make_result(fresh, arrays, addresses, slots)
@@ -75,9 +75,11 @@ class Program:
         if any(type(array) is Spec for array in call.arrays):
             raise ArgumentError("a spec has no data to simulate with; pass arrays")
         if _structure(call) != self._structure:
-            raise ArgumentError("these arguments differ in number, nesting or kind from those given to lower")
-        for given, expected in zip(call.arguments, traced.arguments):
-            if given.layout[:3:2] != expected.layout[:3:2]:
+            raise ArgumentError("these arguments differ in number, order, nesting or kind from those given to lower")
+        for index, (given, expected) in enumerate(zip(call.arguments, traced.arguments)):
+            if index in traced.written:
+                check_writable(given)
+            if (given.layout.shape, given.layout.dtype) != (expected.layout.shape, expected.layout.dtype):
                 raise ArgumentError(
                     f"argument {given.name} is {given.layout.dtype}{list(given.layout.shape)}, but the program was "
                     f"lowered for {expected.layout.dtype}{list(expected.layout.shape)}"
@@ -103,7 +105,7 @@ class Program:
 
 def _structure(call: Call) -> list[Any]:
     """The call's key, with what it says about arrays left out."""
-    return ["array" if each is Spec or _is_facts(each) else each for each in call.key]
+    return [call.names, *("array" if each is Spec or _is_facts(each) else each for each in call.key)]
 
 
 def _is_facts(part: Any) -> bool:
@@ -117,7 +119,7 @@ def _on_host(source: Source) -> Source:
 def _host_array(given: Argument, expected: Argument, array: Any, address: int) -> np.ndarray:
     """The array itself if it is on the host with the expected strides, or else a copy that is."""
     layout = given.layout
-    (host,) = [view_at(address, layout, array)] if layout.device == HOST else _download(given, address)
+    host = view_at(address, layout, array) if layout.device == HOST else host_array(address, layout, given.library)
     if all(extent <= 1 or a == b for extent, a, b in zip(layout.shape, layout.strides, expected.layout.strides)):
         return host
     copy = empty_like(expected.layout._replace(device=HOST))
@@ -125,10 +127,6 @@ def _host_array(given: Argument, expected: Argument, array: Any, address: int) -
     if copy.tobytes() != host.tobytes():
         raise ArgumentError(f"argument {given.name} does not fit the strides {expected.layout.strides} given to lower")
     return copy
-
-
-def _download(argument: Argument, address: int) -> list[np.ndarray]:
-    return host_arrays([Source(0, 0, argument.layout, argument.library, ())], [address])
 
 
 def _stage_together(
@@ -146,6 +144,6 @@ def _write_back(updated: np.ndarray, address: int, argument: Argument) -> None:
     if argument.layout.device == HOST:
         view_at(address, argument.layout)[...] = updated
         return
-    (whole,) = _download(argument, address)
+    whole = host_array(address, argument.layout, argument.library)
     whole[...] = updated
     copy_to_gpu(whole, address, argument.layout, argument.library)

@@ -11,13 +11,14 @@ from attrs import frozen
 from nvfpy.counters import COUNTERS
 from nvfpy.dtypes import dtype_of
 from nvfpy.errors import ArgumentError, TraceError
-from nvfpy.frontend.arguments import RUN_TIME_KINDS, Spec, escaped_array, gather
+from nvfpy.frontend.arguments import RUN_TIME_KINDS, Spec, gather
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.captures import Captures
-from nvfpy.frontend.context import ACTIVE, Trace
+from nvfpy.frontend.context import ACTIVE, Trace, escaped_array
 from nvfpy.frontend.found import Found
 from nvfpy.frontend.layouts import Laid
 from nvfpy.frontend.numbers import Ledger, Number
+from nvfpy.frontend.origins import located
 from nvfpy.frontend.overlap import Cluster, Overlaps, spanning
 from nvfpy.frontend.results import Given, Maker, Results
 from nvfpy.frontend.scalars import Scalars
@@ -86,6 +87,13 @@ def trace(call: Call, name: str, widen_halves: bool) -> Traced:
                 "through an object, and one of them is written; pass both as arguments"
             )
     return _Tracer(call, widen_halves, shared, traced.written).run(name) if shared else traced
+
+
+def check_writable(argument: Argument) -> None:
+    if not argument.layout.writable:
+        raise ArgumentError(f"the function writes into {argument.name}, which is read-only; pass a copy")
+    if argument.layout.overlaps_itself:
+        raise ArgumentError(f"the function writes into {argument.name}, whose elements share memory; pass a dense copy")
 
 
 class _Held(NamedTuple):
@@ -172,9 +180,11 @@ class _Tracer(Trace):
         return self._hold(index)
 
     def inline(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if id(function) not in self._inlined and not self._call.captures.covers(function):
+        if self._call.captures.covers(function):
+            return function(*args, **kwargs)
+        if id(function) not in self._inlined:
             self._inlined[id(function)] = Captures(function, lifts_arrays=False)
-        return function(*args, **kwargs)
+        return self._inlined[id(function)].call((), args, kwargs)
 
     def run(self, name: str) -> Traced:
         token = ACTIVE.set(self)
@@ -187,6 +197,10 @@ class _Tracer(Trace):
             updates = self._updates()
             library = self._library_for(result)
             results = Results(result, self._given(), self.ledger, library)
+        except Exception as error:
+            if (ours := located(error)) is not error:
+                raise ours from None
+            raise
         finally:
             ACTIVE.reset(token)
             self.ledger.is_open = False
@@ -250,11 +264,7 @@ class _Tracer(Trace):
         return updates
 
     def _check_writable(self, index: int) -> None:
-        name, _, layout = self._arguments[index]
-        if not layout.writable:
-            raise ArgumentError(f"the function writes into {name}, which is read-only; pass a copy")
-        if layout.overlaps_itself:
-            raise ArgumentError(f"the function writes into {name}, whose elements share memory; pass a dense copy")
+        check_writable(self._arguments[index])
         if index >= len(self._call.arrays) and not self._found[index - len(self._call.arrays)].is_numpy_memory:
             raise TraceError(
                 "the function writes into an array that is neither an argument nor a variable that it names; "
@@ -284,8 +294,7 @@ class _Tracer(Trace):
 
     def _overlaps(self) -> tuple[Overlaps | None, tuple[Cluster, ...]]:
         addresses = self._call.addresses + [address_of(f.array) if f.is_constant else f.address for f in self._found]
-        specs = {index for index, array in enumerate(self._call.arrays) if type(array) is Spec}
-        among = [index for index in range(len(self._arguments)) if index not in specs and self._is_callers(index)]
+        among = [index for index in range(len(self._arguments)) if self._is_callers(index)]
         if not self._written or len(among) < 2:
             return None, ()
         overlaps = Overlaps(self._arguments, self._written, among)

@@ -19,6 +19,8 @@ MISS = object()
 
 class Variant:
     def __init__(self, traced: Traced, plan: Plan, placement: Placement) -> None:
+        self.look_ups = 0  # The warm calls that found it by their key.
+        self.shortcut: Any = None
         self._traced, self._scalars, self._make_result = traced, traced.scalars, traced.make_result
         self._has_scalars = bool(traced.scalars.nodes)
         self._replay = traced.ledger.replay if traced.ledger.has_work else None

@@ -50,7 +50,7 @@ class Device:
         self.gpu = driver.gpu_of(index)
         check_driver(driver.driver_version())
         self._handle = call("cuDevicePrimaryCtxRetain", driver.handle_of(index))
-        self.context = int(self._handle)
+        self.context: int | None = int(self._handle)
         # Modules are never unloaded, since a captured graph may still launch them.
         self._functions: dict[bytes, Function] = {}
         self._semaphores: dict[int, int] = {}
@@ -172,7 +172,7 @@ def device_holding(address: int) -> int:
 def _forget_contexts() -> None:
     """A forked child has none. Its warm calls then go through `current`, which explains that."""
     for device in _DEVICES.values():
-        device.context = 0
+        device.context = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
 class _Exposed:
     def __init__(self, interface: dict[str, Any], owner: object) -> None:
-        self.__array_interface__, self._owner = interface, owner
+        self.__array_interface__, self.base = interface, owner
 
 
 def view_at(address: int, layout: Layout, owner: object = None) -> np.ndarray:

@@ -43,15 +43,15 @@ def runner_for(plan: Plan, sources: Sequence[Source], arguments: Sequence[Argume
     return _Exchanging(plan, sources, arguments, launch, library, placement, device)
 
 
+def host_array(address: int, layout: Layout, library: Library) -> np.ndarray:
+    """The memory itself if it is on the host, or else a copy."""
+    if layout.device == HOST:
+        return view_at(address, layout)
+    return download(address, layout, library.stream_getter(layout.device)())
+
+
 def host_arrays(sources: Sequence[Source], addresses: Sequence[int]) -> list[np.ndarray]:
-    """A NumPy array for each input: the memory itself if it is on the host, or else a copy."""
-    arrays = []
-    for index, distance, layout, library, _ in sources:
-        if layout.device == HOST:
-            arrays.append(view_at(addresses[index] + distance, layout))
-        else:
-            arrays.append(download(addresses[index] + distance, layout, library.stream_getter(layout.device)()))
-    return arrays
+    return [host_array(addresses[each.index] + each.distance, each.layout, each.library) for each in sources]
 
 
 def copy_to_gpu(array: np.ndarray, address: int, layout: Layout, library: Library) -> None:

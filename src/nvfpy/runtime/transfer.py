@@ -14,7 +14,7 @@ from nvfpy.runtime.device_array import DeviceArray, upload
 from nvfpy.runtime.layout import Layout, address_of
 from nvfpy.runtime.libraries import describe, library_of
 from nvfpy.runtime.placement import check_device_name, device_index, is_simulated
-from nvfpy.runtime.runners import Source, host_arrays
+from nvfpy.runtime.runners import host_array
 
 
 def to_device(array: Any, device: str | None = None) -> DeviceArray | np.ndarray:
@@ -29,7 +29,7 @@ def to_device(array: Any, device: str | None = None) -> DeviceArray | np.ndarray
     described = describe(array, "array", keep)
     assert described is not None
     (_, library, layout), address, _ = described
-    (host,) = host_arrays([Source(0, 0, layout, library, ())], [address])
+    host = host_array(address, layout, library)
     if is_simulated(device):
         return host.copy()
     dense = np.asarray(host, order="C")

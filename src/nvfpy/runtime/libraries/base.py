@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from nvfpy.runtime import generator
 from nvfpy.runtime.device import DEFAULT_STREAM, Device
 from nvfpy.runtime.device_array import Allocation, DeviceArray
 from nvfpy.runtime.layout import HOST, Layout, address_of, view_at
+from nvfpy.runtime.writer import FunctionWriter
 
 Allocator = Callable[[], tuple[Any, int]]  # Gives a fresh GPU array and its address.
 
@@ -34,6 +35,20 @@ class Library:
 
     def layout(self, facts: Any) -> Layout:
         raise NotImplementedError
+
+    def write_check(self, arrays: Mapping[str, Any], writer: FunctionWriter) -> str:
+        """A condition that holds only if these variables have arrays with the facts of the given ones.
+
+        Where it holds, it has also set `<variable>_address` for each.
+        """
+        read, conditions = writer.name(self.read), []
+        for variable, array in arrays.items():
+            conditions += [
+                f"type({variable}) is {writer.name(type(array))}",
+                f"(found := {read}({variable}, keep))[1] == {writer.name(self.read(array, [])[1])}",
+                f"({variable}_address := found[0]) is not None",
+            ]
+        return " and ".join(conditions)
 
     def stream_getter(self, device: int) -> Callable[[], int]:
         """A function that gives the stream on which the library now orders its work."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from nvfpy.dtypes import dtype_of
 from nvfpy.errors import ArgumentError, OutOfMemory
-from nvfpy.gpu import VECTOR_BYTES
-from nvfpy.graph.nodes import Shape
+from nvfpy.graph.nodes import Shape, row_major
 from nvfpy.runtime.device import Device
 from nvfpy.runtime.layout import Layout
 from nvfpy.runtime.libraries.base import Allocator, Library, in_elements
@@ -36,15 +36,18 @@ class CuPy(Library):
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
         """CuPy allocates on the current device, which follows the context that the launch has made current."""
-        ndarray, alloc, shape, dtype = self._cupy.ndarray, self._cupy.cuda.alloc, layout.shape, layout.dtype.numpy
-        size, strides = -(-layout.bounds[1] // VECTOR_BYTES) * VECTOR_BYTES, _in_bytes(layout)
+        cupy, shape, dtype = self._cupy, layout.shape, layout.dtype.numpy
+        if layout.strides == row_major(shape) or 0 in shape:
+            empty: Callable[[], Any] = partial(cupy.ndarray, shape, dtype)
+        else:
+            empty = lambda: cupy.ndarray(shape, dtype, cupy.cuda.alloc(layout.bounds[1]), _in_bytes(layout))
 
         def allocate() -> tuple[Any, int]:
             try:
-                memory = alloc(size)
+                array = empty()
             except MemoryError as error:
                 raise OutOfMemory(f"the GPU is out of memory: {error}") from error
-            return ndarray(shape, dtype, memory, strides) if size else ndarray(shape, dtype), memory.ptr
+            return array, array.data.ptr
 
         return allocate
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from nvfpy.graph.nodes import Shape
 from nvfpy.runtime.device import Device
 from nvfpy.runtime.layout import HOST, Layout
 from nvfpy.runtime.libraries.base import Allocator, Library, in_elements
+from nvfpy.runtime.writer import FunctionWriter
 
 _WORDS_PER_OFFSET = 4  # torch counts the 32-bit words of Philox, and we count its blocks.
 
@@ -50,12 +51,49 @@ class Torch(Library):
         index = HOST if device.type == "cpu" else device.index
         return Layout(tuple(shape), strides, dtype_of(dtype), misalignment, index, not is_copy, is_copy)
 
+    def write_check(self, arrays: Mapping[str, Any], writer: FunctionWriter) -> str:
+        """Dynamo's guard checks all the tensors in one C++ call, several times faster than reading each."""
+        if not self._has_guard or any(array.is_conj() or array.is_neg() for array in arrays.values()):
+            return super().write_check(arrays, writer)
+        first: dict[int, str] = {}  # The guard takes each tensor once.
+        conditions = [
+            f"{variable} is {first[id(array)]}"
+            for variable, array in arrays.items()
+            if first.setdefault(id(array), variable) != variable
+        ]
+        guard = self._guard(*[arrays[variable] for variable in first.values()])
+        conditions.append(f"{writer.name(guard)}({', '.join(first.values())})")
+        if any(array.requires_grad for array in arrays.values()):
+            conditions.append(f"not {writer.name(self._torch.is_grad_enabled)}()")
+        for variable, array in arrays.items():
+            conditions.append(f"({variable}_address := {variable}.data_ptr()) & 15 == {array.data_ptr() & 15}")
+        return " and ".join(conditions)
+
+    def _guard(self, *tensors: Any) -> Callable[..., bool]:
+        guards = self._torch._C._dynamo.guards.TensorGuards
+        return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    @cached_property
+    def _has_guard(self) -> bool:
+        """The guard is private to torch, so we use it only if it tells apart all that `read` does."""
+
+        def new(*shape: int, dtype: str = "complex64", device: str = "cpu") -> Any:
+            return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=device)
+
+        try:
+            check = self._guard(new(2, 2))
+            others = [new(1, 2), new(2, 2, 1), new(2, 2, dtype="int64"), new(2, 2, device="meta"), new(2, 2).T, None]
+            others += [new(2, 2).conj(), new(2, 2)._neg_view(), new(2, 2).requires_grad_()]
+            return check(new(2, 2)) and not any(map(check, others))
+        except (AttributeError, RuntimeError, TypeError):
+            return False
+
     def stream_getter(self, device: int) -> Callable[[], int]:
         raw = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
         return partial(raw, device) if raw else lambda: self._torch.cuda.current_stream(device).cuda_stream
 
     def allocator(self, layout: Layout, device: Device) -> Allocator:
-        torch, shape, strides = self._torch, tuple(layout.shape), tuple(layout.strides)
+        torch, shape, strides = self._torch, tuple(map(int, layout.shape)), tuple(map(int, layout.strides))
         dtype = getattr(torch, layout.dtype.name)
         # Inductor's allocator skips the dispatcher, but takes no device.
         direct = getattr(getattr(getattr(torch._C, "_dynamo", None), "guards", None), "_empty_strided_cuda", None)
