@@ -123,6 +123,13 @@ def test_a_fusion_may_only_update():
         fd.execute([make(1).expand(3), make(3)])
 
 
+def test_the_size_of_a_product_is_its_own():
+    with FusionDefinition() as fd:
+        product = fd.ops.matmul(fd.define_tensor([-1, 2, 2]), fd.define_tensor([-1, 2, 2]))
+        fd.add_output(product.size(0))
+    assert fd.execute([make(1, 2, 2), make(5, 2, 2)])[0].item() == 5
+
+
 def test_a_reshaped_input_comes_back_as_a_view():
     x = make(2, 3, 4).requires_grad_()
     (y,) = define(lambda ops, x: ops.reshape(x, [2, 12]), [x]).execute([x])
@@ -173,12 +180,12 @@ def test_repr_keeps_constants_exactly(value):
 
 
 def test_repr_reads_like_nvfusers():
-    fd = define(lambda ops, x: ops.sum(ops.mul(x, 2.0), -1), [make(2, 1, 3)])
+    fd = define(lambda ops, x: ops.sum(ops.mul(x, 2.0), -1), [make(1, 3)])
     assert repr(fd).splitlines() == [
         "def nvfuser_fusion(fd : FusionDefinition) -> None :",
-        "    tv0 = fd.define_tensor(shape=[-1, 1, -1], contiguity=[True, None, True], dtype=DataType.Float, is_cpu=False)",
+        "    tv0 = fd.define_tensor(shape=[1, -1], contiguity=[None, True], dtype=DataType.Float, is_cpu=False)",
         "    tv1 = fd.ops.mul(tv0, 2.00000)",
-        "    tv2 = fd.ops.sum(tv1, dims=[2], dtype=DataType.Float)",
+        "    tv2 = fd.ops.sum(tv1, dims=[1], dtype=DataType.Float)",
         "    fd.add_output(tv2)",
     ]
 
@@ -242,9 +249,11 @@ def test_a_fusion_can_be_built_without_a_definition():
     fusion = nvfuser.Fusion()
     guard = nvfuser.FusionGuard(fusion)
     x = nvfuser.define_tensor([-1])
-    fusion.add_input(x)
     fusion.add_output(nvfuser.ops.mul(x, nvfuser.define_scalar(2.0)))
     del guard
+    with pytest.raises(RuntimeError, match="pass it to add_input"):
+        nvfuser.FusionExecutorCache(fusion)
+    fusion.add_input(x)
     inputs = [make(3)]
     outputs = nvfuser.FusionExecutorCache(fusion).execute(inputs)
     assert torch.equal(outputs[0], inputs[0] * 2) and "ops.mul" in nvfuser.translate_fusion(fusion)
@@ -333,7 +342,7 @@ def test_helpers():
     assert Version("0.2.9") < nvfuser.version() == nvfuser.__version__ and nvfuser.version() > "0.0.0"
     found = map(torch_dtype_to_nvfuser_dtype, (torch.int64, torch.bfloat16, float))
     assert list(found) == [DataType.Int, DataType.BFloat16, DataType.Double]
-    with pytest.raises(nv.Error, match="no DataType for torch.int8"):
+    with pytest.raises(nv.Error, match=r"no DataType for torch\.int8"):
         torch_dtype_to_nvfuser_dtype(torch.int8)
     outcomes = [torch.OutOfMemoryError(), None]
 

@@ -199,12 +199,20 @@ def test_bad_inputs_are_refused_even_after_good_ones(inputs, message):
         fd.execute(inputs)
 
 
+def test_an_error_in_a_call_points_at_the_definition():
+    build = lambda ops, x, y: ops.add(x, y)
+    inputs = [make(2), make(3)]
+    with pytest.raises(RuntimeError) as caught:
+        define(build, inputs).execute(inputs)
+    assert caught.value.__notes__ == [f"The op was recorded at {__file__}:{build.__code__.co_firstlineno}."]
+
+
 def test_calls_out_of_order():
     with pytest.raises(NotImplementedError, match="no fusion is defined"):
         FusionDefinition().execute([])
     with FusionDefinition() as empty:
         stranger = empty.define_tensor([-1])
-    with pytest.raises(NotImplementedError, match="no output|empty"):
+    with pytest.raises(NotImplementedError, match="fusion is empty"):
         empty.execute([make(2)])
     assert empty.validate_definition()[0] is False
     with pytest.raises(RuntimeError, match="no fusion is being defined"):

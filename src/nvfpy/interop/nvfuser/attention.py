@@ -26,7 +26,8 @@ def forward(
         )
         return _from_flash(output, shape), logsumexp.reshape(shape[:-1]), seed, offset
     added = _added_to_scores(query, key, bias, mask, is_causal)
-    seed = (torch.randint(2**62, (2,)) if dropout_p else torch.zeros(2)).to(torch.uint64).to(query.device)
+    seed = torch.zeros(2, dtype=torch.int64, device=query.device)
+    seed = (seed.random_() if dropout_p else seed).view(torch.uint64)
     scores = _scores(query, key, added, scale) if dropout_p or wants_logsumexp else None
     if scores is not None and dropout_p:
         weights = scores.softmax(-1) * _dropout_factors(scores, dropout_p, seed)

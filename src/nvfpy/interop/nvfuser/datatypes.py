@@ -39,7 +39,7 @@ class DataType(Enum):
         return f"DataType.{self.name}"
 
 
-KINDS = (bool, int, float, complex)  # In the order of promotion.
+KINDS: tuple[type, ...] = (bool, int, float, complex)  # In the order of promotion.
 OF_NUMBER = dict(zip(KINDS, (DataType.Bool, DataType.Int, DataType.Double, DataType.ComplexDouble)))
 _KIND_OF_LETTER = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _WIDTH_ORDER = list(DataType)

@@ -10,7 +10,7 @@ from nvfpy.interop.nvfuser import arguments as check
 from nvfpy.interop.nvfuser import inputs as declare
 from nvfpy.interop.nvfuser import ops, printing, unsupported, validation
 from nvfpy.interop.nvfuser.datatypes import DataType, data_type_of
-from nvfpy.interop.nvfuser.errors import NotAvailable, OrderError
+from nvfpy.interop.nvfuser.errors import FusionError, NotAvailable, OrderError
 from nvfpy.interop.nvfuser.executor import FusionExecutorCache, KernelExecutor
 from nvfpy.interop.nvfuser.fusion import Fusion
 from nvfpy.interop.nvfuser.graph import FusionGuard, TensorView, Val, integer
@@ -101,7 +101,7 @@ class FusionDefinition:
     def validate_definition(self) -> tuple[bool, str | None]:
         try:
             FusionExecutorCache(self._defined())
-        except NotAvailable as error:
+        except (NotAvailable, FusionError) as error:
             return False, str(error)
         return True, None
 

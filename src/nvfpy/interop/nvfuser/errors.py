@@ -40,8 +40,8 @@ def refusal(name: str, reason: str) -> Callable[..., NoReturn]:
 class Reported:
     """Inside it, whatever an array library says of operands that do not fit becomes nvFuser's RuntimeError."""
 
-    def __init__(self, op: str) -> None:
-        self._op = op
+    def __init__(self, op: str, origin: object = None) -> None:
+        self._op, self._origin = op, origin
 
     def __enter__(self) -> None:
         pass
@@ -49,4 +49,11 @@ class Reported:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         # A subclass of RuntimeError is ours, or one that callers tell apart, such as running out of memory.
         if kind is RuntimeError or (isinstance(error, ValueError | IndexError) and not isinstance(error, RuntimeError)):
-            raise FusionError(f"{self._op}: {error}") from error
+            raise self._located(FusionError(f"{self._op}: {error}")) from error
+        if isinstance(error, Error):
+            self._located(error)
+
+    def _located(self, error: Exception) -> Exception:
+        if self._origin is not None:
+            error.add_note(f"The op was recorded at {self._origin}.")
+        return error

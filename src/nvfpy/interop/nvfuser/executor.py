@@ -7,7 +7,7 @@ import nvfpy as nv
 from nvfpy.counters import COUNTERS
 from nvfpy.interop.nvfuser import library, profiler
 from nvfpy.interop.nvfuser.arguments import require
-from nvfpy.interop.nvfuser.errors import SCHEDULING, NotAvailable, Reported, out_of_scope
+from nvfpy.interop.nvfuser.errors import SCHEDULING, FusionError, NotAvailable, Reported, out_of_scope
 from nvfpy.interop.nvfuser.formulas import scalar_result
 from nvfpy.interop.nvfuser.fused import jit_step
 from nvfpy.interop.nvfuser.graph import Graph, Val
@@ -23,6 +23,7 @@ class FusionExecutorCache:
     def __init__(self, fusion: Graph) -> None:
         if not fusion.results and not fusion.updates:
             raise NotAvailable("the fusion is empty; give it an output with add_output")
+        _require_inputs(fusion)
         self._fusion, self._bind, self._steps = fusion, Binder(fusion.parameters), cut(fusion)
         self._tensors = [value for value in fusion.parameters if value.is_tensor()]
         self._returned = [fusion.home_of(result) or result for result in fusion.results]
@@ -62,7 +63,7 @@ class FusionExecutorCache:
             return
         args, options = step.arguments(lambda value: values.get(value, value.value))
         if step.op in library.CALLS:
-            with Reported(step.op):
+            with Reported(step.op, step.origin):
                 values.update(zip(step.results, library.call(step, args, options)))
         else:
             values[step.results[0]] = scalar_result(step, args)
@@ -141,6 +142,13 @@ class KernelExecutor:
         require(self._cache, "KernelExecutor.run", "there is no fusion to run; call compile first")
         assert self._cache is not None
         return self._cache.execute(args)
+
+
+def _require_inputs(fusion: Graph) -> None:
+    inputs = set(fusion.parameters)
+    for value in [*fusion.results, *(operand for expr in fusion.exprs() for operand in expr.operands)]:
+        if value.producer is None and value.value is None and value not in inputs:
+            raise FusionError(f"the fusion reads {value}, which is not an input; pass it to add_input")
 
 
 def _refuse_parameters(*given: Any) -> None:

@@ -1,9 +1,12 @@
 """One fused step as a jitted function."""
 
+from functools import partial
+from inspect import Parameter, Signature
 from typing import Any
 
 import nvfpy as nv
 from nvfpy.frontend.array import Array
+from nvfpy.frontend.context import current
 from nvfpy.frontend.layouts import Laid
 from nvfpy.interop.nvfuser.arguments import require
 from nvfpy.interop.nvfuser.errors import Reported
@@ -23,17 +26,20 @@ def jit_step(step: Fused, updated: set[TensorView], math: str, device: str | Non
         # A view of an input that is about to be written would change with it.
         values = {name: copy(item) if name in updated else item for name, item in given.items()}
         for expr in step.exprs:
-            with Reported(expr.op):
+            # Nodes take their line and name from the definition, not from the call of `execute`.
+            current().builder._locate = partial(getattr, expr, "origin")
+            with Reported(expr.op, expr.origin):
                 values.update(zip(expr.results, replay(expr, values)))
         for target, name in step.updates.items():
             shapes = list(values[name].shape), list(given[target].shape)
             require(shapes[0] == shapes[1], "add_output", f"shape {shapes[0]} does not fit the input's {shapes[1]}")
             given[target][...] = cast(values[name], target.type)
         results = [_laid_out(name, values[name]) for name in step.exports]
-        return (
-            results if anchor is None else [*results, Laid(nv.zeros(0))]
-        )  # With one Laid, torch on the host gets torch.
+        # On the host, `jit` returns torch tensors only if some result is a Laid.
+        return results if anchor is None else [*results, Laid(nv.zeros(0))]
 
+    names = ["anchor", *(value.name for value in step.imports)]  # They appear in the CUDA source and in errors.
+    vars(fusion)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
     return nv.jit(fusion, math=math, device=device)
 
 

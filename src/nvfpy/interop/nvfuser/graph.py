@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 from nvfpy.errors import ArgumentError
+from nvfpy.frontend.origins import users_line
 from nvfpy.interop.nvfuser.datatypes import DataType, native
 from nvfpy.interop.nvfuser.errors import MULTI_DEVICE, SCHEDULING, FusionError, refusal
 
@@ -158,6 +159,7 @@ class Expr(Statement):
         work: DataType | None = None,
     ) -> None:
         self.op, self.args, self.options, self.results, self.work = op, args, options, results, work
+        self.origin = users_line()
         self.operands = list(_vals_in([*args, *options.values()]))
         for operand in dict.fromkeys(self.operands):
             operand.consumers.append(self)

@@ -12,6 +12,7 @@ from nvfpy.interop.nvfuser.errors import FusionError
 from nvfpy.interop.nvfuser.graph import AxisKind, IterDomain, TensorView, Val
 
 _OP = "define_tensor"
+_NESTED = (list, tuple)
 
 
 class InputTensor(TensorView):
@@ -97,7 +98,7 @@ def flatten(inputs: Any) -> list[Any]:
     """Vectors may come as nested lists."""
     flat: list[Any] = []
     for item in inputs if type(inputs) is list else check.sequence("execute", inputs):
-        if isinstance(item, list | tuple):
+        if isinstance(item, _NESTED):
             flat += item
         else:
             flat.append(item)
@@ -128,15 +129,16 @@ class Binder:
         given = flatten(inputs)
         if len(given) != len(self._parameters):
             raise FusionError(f"the fusion has {len(self._parameters)} inputs, but got {len(given)}")
-        bound = {}
-        for position, (parameter, item) in enumerate(zip(self._parameters, given)):
+        bound, last_fit = {}, self._last_fit
+        for position, parameter in enumerate(self._parameters):
+            item = given[position]
             if not isinstance(parameter, TensorView):
-                item = _bind_scalar(position, parameter, item)
-            elif not is_array(item):
-                raise FusionError(f"input {position}, {parameter}, must be a tensor, but got {type(item).__name__}")
-            elif (item.dtype, item.shape) != self._last_fit[position]:
+                bound[parameter] = _bind_scalar(position, parameter, item)
+                continue
+            facts = getattr(item, "shape", None), getattr(item, "dtype", None)
+            if facts != last_fit[position]:
                 _check_tensor(position, parameter, item)
-                self._last_fit[position] = (item.dtype, item.shape)
+                last_fit[position] = facts
             bound[parameter] = item.detach() if getattr(item, "requires_grad", False) else item
         return bound
 
@@ -154,6 +156,7 @@ def _bind_scalar(position: int, parameter: Val, given: Any) -> Any:
 
 def _check_tensor(position: int, parameter: TensorView, given: Any) -> None:
     where = f"input {position}, {parameter}"
+    require(is_array(given), where, f"must be a tensor, but got {type(given).__name__}")
     try:
         fits = native(data_type_of(given.dtype)) is native(parameter.type)
     except ArgumentError:

@@ -71,4 +71,10 @@ _TORCH_ONLY: dict[str, Callable[..., Any]] = {
     "grouped_mm": grouped.grouped_mm,
     "scaled_mm": grouped.scaled_mm,
 }
-CALLS = {"matmul": _matmul, "linear": _linear, "argsort": _argsort, "topk": _topk, **_TORCH_ONLY}
+CALLS: dict[str, Callable[..., Any]] = {
+    "matmul": _matmul,
+    "linear": _linear,
+    "argsort": _argsort,
+    "topk": _topk,
+    **_TORCH_ONLY,
+}

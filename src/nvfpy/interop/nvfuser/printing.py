@@ -65,7 +65,8 @@ def literal(item: Any) -> str:
 def listing(graph: Graph, from_outputs_only: bool = True) -> str:
     every: dict[Expr, None] = {value.producer: None for value in graph.values if value.producer}
     outputs = [*map(repr, graph.results), *(f"{value} into {target.name}" for target, value in graph.updates.items())]
-    sections = {"Inputs": graph.parameters, "Outputs": outputs, "Math": graph.exprs() if from_outputs_only else every}
+    exprs = graph.exprs() if from_outputs_only else list(every)
+    sections: dict[str, Sequence[object]] = {"Inputs": graph.parameters, "Outputs": outputs, "Math": exprs}
     return "".join(f"{title}:\n" + "".join(f"  {line}\n" for line in lines) for title, lines in sections.items())
 
 

@@ -115,7 +115,7 @@ def _extreme(expr: Expr, x: Array, dims: list[int], keepdim: bool = False) -> Ar
 
 def _var_mean(expr: Expr, x: Array, dims: list[int], correction: int, keepdim: bool) -> Any:
     x = cast(x, expr.results[0].type) if dtype_of(x.dtype).kind in "biu" else _wide(x)
-    options = {"axis": tuple(dims), "correction": correction, "keepdims": keepdim}
+    options: dict[str, Any] = {"axis": tuple(dims), "correction": correction, "keepdims": keepdim}
     return nv.var(x, **options) if expr.op == "var" else tuple(nv.var_mean(x, **options))
 
 
@@ -131,7 +131,7 @@ def _scan(expr: Expr, x: Array, dim: int, init: Any = None) -> Array:
         running = (nv.cumulative_sum if expr.op == "cumsum" else nv.cumulative_prod)(running, axis=dim)
     elif x.shape:
         combiner = combiners.simple(expr.op.removeprefix("cum"), running.node.dtype)
-        running = Array(*current().builder.scan(combiner, [running.node], dim))
+        running = Array(current().builder.scan(combiner, [running.node], dim)[0])
     combine = {"cumsum": nv.add, "cumprod": nv.multiply, "cummax": nv.maximum, "cummin": nv.minimum}[expr.op]
     return copy(running) if init is None else combine(running, cast(init, expr.results[0].type))
 

@@ -29,7 +29,9 @@ def _factors(op: str, *given: Any, ranks: range = range(1, 65)) -> list[TensorVi
 
 def matmul(arg1: Any, arg2: Any) -> TensorView:
     a, b = _factors("matmul", arg1, arg2)
-    axes = [*align("matmul", [a.axes[:-2], b.axes[:-2]]), *a.axes[-2:-1], *(b.axes[-1:] if b.ndim > 1 else ())]
+    # The library stretches any batch axis of size 1, so the result cannot share an operand's.
+    batch = [IterDomain.of_size(axis.size) for axis in align("matmul", [a.axes[:-2], b.axes[:-2]])]
+    axes = [*batch, *a.axes[-2:-1], *(b.axes[-1:] if b.ndim > 1 else ())]
     return record("matmul", TensorView(a.type, axes), a, b)
 
 
