@@ -38,7 +38,7 @@ from nvfpy.ir.expr import Call, Const, Expr
 from nvfpy.ir.kernel import NOWHERE, Origin
 from nvfpy.ir.ops import OPS, Op
 
-MAX_NODES = 500_000
+MAX_NODES = 200_000
 
 # Other constants become kernel parameters, since `n ** -0.5` looks like any literal and must not force a compile.
 _LITERALS = (0, 1, -1, 0.5, 2, math.inf, -math.inf)

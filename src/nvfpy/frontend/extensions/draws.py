@@ -1,4 +1,4 @@
-"""Turns Philox words into uniform and normal numbers, with exactly rounded steps only: every machine gets the same bits.
+"""Turns Philox words into uniform and normal numbers, by exactly rounded steps: every machine gets the same bits.
 
 `seed` and `offset` are 0-d uint64 nodes, and `dtype` is a real float.
 """

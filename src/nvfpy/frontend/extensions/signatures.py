@@ -99,8 +99,8 @@ def _type(spelling: str, type_names: tuple[str, ...], what: str) -> DType | str:
         return spelling
     if spelling not in _TYPES:
         raise ArgumentError(
-            f"{what} has the type `{spelling}`; use a template type, bool, an integer type, float, double, complex64 or "
-            "complex128 (narrower floats arrive as float)"
+            f"{what} has the type `{spelling}`; use a template type, bool, an integer type, float, double, "
+            "complex64 or complex128 (narrower floats arrive as float)"
         )
     return _TYPES[spelling]
 
