@@ -49,6 +49,11 @@ def test_python_numbers_do_not_widen_narrow_floats():
     assert [nv.result_type(dtype, 2.5, 1) for dtype in NARROW] == NARROW
 
 
+def test_clip_keeps_bfloat16():
+    x = sample(9, nv.bfloat16)
+    assert_same(nv.clip(x, 0, 1.5), np.clip(x.astype("float32"), 0, 1.5).astype(x.dtype))
+
+
 def test_limits_and_kinds():
     assert nv.finfo(nv.bfloat16).eps == 2**-7
     assert nv.finfo(np.zeros(1, "complex64")).max == float(np.finfo("float32").max)

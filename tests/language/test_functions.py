@@ -88,6 +88,7 @@ np.pad(v, 14, "reflect"), np.pad(v, (0, 9), "wrap"), np.pad(v[:1], 2, "reflect")
 np.where(m, x, 0), np.select([x > 1, m], [x, n], 5), np.clip(x, -1, y), np.round(x / 3, 2), np.round(n * 7, -1)
 np.nan_to_num(s), np.nan_to_num(s, nan=1, posinf=2), np.isclose(s, s[:, None]), np.allclose(x, x + 1e-9), np.isposinf(s)
 np.angle(z), np.sinc(t), np.polyval([2, 0, 1], x), np.diff(x, 1, 0), np.round(z / 3, 1), np.real(z), np.isclose(n, 2)
+np.array_equal(s, s), np.array_equal(s, s, equal_nan=True), np.array_equal(x, v), x[[[], []]], x[[(0, 1)], 2]
 np.gradient(x), np.gradient(n, 0.5, axis=1), np.gradient(t, 2, 3, axis=(1, 2), edge_order=2)
 np.dot(t, x), np.dot(x, v), np.dot(x, 2), np.inner(x, y), np.outer(v, i), np.vdot(z, z), np.tensordot(t, x, 1)
 np.einsum("ij,kj", x, y), np.einsum("...j,j->...", x, v), np.einsum("ii->i", x[:, :4]), np.einsum("abc,cd->da", t, x)

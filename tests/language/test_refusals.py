@@ -35,6 +35,7 @@ REFUSED = [
     ("x[4]", IndexError, "out of range"),
     ("x[[0, 4]]", IndexError, "out of range"),
     ("x[[[0], [4]]]", IndexError, "out of range"),
+    ("x[[[0, 1], [1]]]", ValueError, "does not make an array"),
     ("x[0, 0, 0]", IndexError, "too many"),
     ("x[..., ...]", IndexError, "only one"),
     ("x[0.5]", IndexError, "not an index"),

@@ -145,3 +145,25 @@ def test_any_subscript_reads_and_writes(subscript):
         return before
 
     assert_like_numpy(function, np.arange(72, dtype="int32").reshape(3, 4, 2, 3))
+
+
+@pytest.mark.parametrize("views", [np.s_[1:, ::2, :-1, 1::2], np.s_[::-1, :, :, ::-1], np.s_[:2, :, 1:3, :]], ids=str)
+def test_arguments_that_are_views_of_one_array(views):
+    def function(first, second):
+        first += second
+        second.T[1:] *= 2
+        first[0] = second[-1]
+
+    ours, theirs = sample((4, 6)), sample((4, 6))
+    nv.jit(function)(ours[views[:2]], ours[views[2:]])
+    function(theirs[views[:2]], theirs[views[2:]])
+    assert_same(ours, theirs)
+
+
+def test_a_numpy_integer_argument_indexes_like_an_int():
+    def function(x, row):
+        x[row][1:] = 0
+        row += 1
+        return x[row] + 0
+
+    assert_like_numpy(function, INPUTS["x"], np.int64(1))

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from nvfpy.dtypes import COMPLEX_PART, INT32, INT64, DType
 from nvfpy.errors import IndexingError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current
-from nvfpy.frontend.operands import as_array, computed, is_constant, promoted
+from nvfpy.frontend.operands import as_array, computed, host_array, is_constant, promoted
 from nvfpy.frontend.promotion import working
 from nvfpy.frontend.views import Storage, convert
 from nvfpy.graph.nodes import Dims, Node, Shape, row_major
@@ -39,15 +37,15 @@ class Selection(NamedTuple):
 
 def index_array(value: Any, extent: int) -> Array:
     """An array of integer positions along an axis. Those that are known already are checked."""
-    if isinstance(value, (list, tuple, range)) and not len(value):
-        return Array(current().builder.full((0,), 0, INT64))
+    known = host_array(value) if isinstance(value, range) or is_constant(value) else None
+    if known is not None and not known.size:
+        return Array(current().builder.full(known.shape, 0, INT64))
     array = as_array(value)
     if array.element.kind not in "iu":
         raise IndexingError(f"an index array must hold integers, not {array.element}; convert it with astype")
-    if isinstance(value, range) or is_constant(value):
-        for position in (np.min(value).item(), np.max(value).item()):
-            if not -extent <= position < extent:
-                raise IndexingError(f"index {position} is out of range for an axis of size {extent}")
+    for position in () if known is None else (int(known.min()), int(known.max())):
+        if not -extent <= position < extent:
+            raise IndexingError(f"index {position} is out of range for an axis of size {extent}")
     return array
 
 

@@ -35,7 +35,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     if isinstance(value, (list, tuple)) and not is_constant(value):
         return _stacked([as_array(item, dtype) for item in value])
     if isinstance(value, (list, tuple, range)):
-        return Array(trace.as_array(_table(value, dtype)).node)
+        return Array(trace.as_array(host_array(value, dtype)).node)
     if (array := trace.as_array(value)) is None:
         raise ArgumentError(f"expected an array or a number, not {type(value).__name__}")
     return array
@@ -52,7 +52,8 @@ def is_constant(value: Any) -> bool:
     return type(value) in DEFAULT or isinstance(value, np.generic)
 
 
-def _table(values: Any, dtype: DType | None) -> np.ndarray:
+def host_array(values: Any, dtype: DType | None = None) -> np.ndarray:
+    """The NumPy array for nested lists of constants."""
     try:
         return np.array(values, dtype.numpy if dtype else None)
     except OverflowError as error:

@@ -10,7 +10,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import assign, fitted
 from nvfpy.frontend.context import current
 from nvfpy.frontend.gathering import Selection, gather, gathered_view, index_array, scatter
-from nvfpy.frontend.operands import as_array, is_constant
+from nvfpy.frontend.operands import as_array, host_array, is_constant
 from nvfpy.frontend.shapes import broadcast_shape, integer
 from nvfpy.frontend.views import Box
 from nvfpy.graph.nodes import Shape
@@ -64,8 +64,8 @@ def _item(item: Any) -> Any:
         return integer(item, "an index")
     if kind in (float, complex) or isinstance(item, (str, np.inexact)):
         raise IndexingError(f"{item!r} is not an index; use integers, slices, None, ... or integer arrays")
-    if (isinstance(item, range) or is_constant(item)) and not (np.size(item) and np.asarray(item).dtype == bool):
-        return item
+    if (isinstance(item, range) or is_constant(item)) and host_array(item).dtype != bool:
+        return item  # For `index_array` to check, once the axis is known.
     return as_array(item)
 
 

@@ -94,6 +94,12 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 @implements()
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array | bool:
+    a, b = as_array(a1), as_array(a2)
+    return a.shape == b.shape and nv.all((a == b) | (nv.isnan(a) & nv.isnan(b)) if equal_nan else a == b)
+
+
+@implements()
 def angle(z: Any, deg: bool = False) -> Array:
     radians = nv.atan2(nv.imag(z), nv.real(z))
     return radians * (180 / math.pi) if deg else radians
