@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -93,6 +94,8 @@ class Nvfpy(Eager):
         import nvfpy
         from nvfpy import errors
 
+        for module in ("ml_dtypes", "cuda.bindings.driver") if device == "cuda" else ("ml_dtypes",):
+            import_module(module)  # nvfpy puts these off until a call needs them, but imports are timed for nobody.
         super().__init__(device)
         self.nv, self.refusals = nvfpy, (errors.DTypeError, errors.LimitError, errors.TraceError)
 

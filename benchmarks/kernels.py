@@ -17,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = report.command_line("benchmarks", __doc__, ["nvfpy", "eager", "xla", "inductor"])
     report.add_cases(parser)
     parser.add_argument("--show", type=Path, metavar="FILE", help="measure nothing: print the tables of a JSON file")
+    parser.set_defaults(timeout=60)
     options = parser.parse_args(arguments)
     if options.show:
         print(markdown(json.loads(options.show.read_text())))
@@ -47,17 +48,25 @@ def run(workers: Mapping[str, Worker], cases: Sequence[Case], options, count_ker
         raise SystemExit("no contestant could start")
     record["copy_rate"] = started[0].call("benchmarks.timing:copy_rate", options.device, timeout=options.timeout)
     for name, worker in workers.items():
+        counts = count_kernels
         for number, case in enumerate(cases, 1):
-            try:
-                arguments = (name, case, options.device, count_kernels)
-                result = worker.call("benchmarks.measure:measure", *arguments, timeout=options.timeout)
-            except Failed as error:
-                result = {"status": "failed", "reason": str(error)}
+            result = _measure(worker, name, case, options, counts)
+            if result["status"] == "failed" and counts and name != "nvfpy" and not worker.is_running():
+                counts = False  # Counting a peer's kernels takes the profiler, which some machines do not survive.
+                result = _measure(worker, name, case, options, counts)
             record["results"][name][case.name] = result
             report.progress(f"{name} {number}/{len(cases)} {case.name}: {_outcome(record, result)}")
             report.save(record, options.json)
         worker.close()
     return record
+
+
+def _measure(worker: Worker, name: str, case: Case, options, count_kernels: bool) -> dict:
+    try:
+        arguments = (name, case, options.device, count_kernels)
+        return worker.call("benchmarks.measure:measure", *arguments, timeout=options.timeout)
+    except Failed as error:
+        return {"status": "failed", "reason": str(error)}
 
 
 def exit_status(record: dict) -> int:

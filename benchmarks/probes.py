@@ -10,12 +10,14 @@ import torch
 
 from benchmarks.data import check, make_inputs
 from benchmarks.measure import contestant, timed
+from benchmarks.torch_forms import DEDICATED
 
 
 def warm_call(name, case, device):
     """Host seconds for one call. The batches are short, so the launch queue never fills."""
     player, inputs = contestant(name, device), make_inputs(case, device)
-    compiled, arguments = player.prepare(case.fn), player.arguments(inputs)
+    compiled = DEDICATED[case.fn] if name == "eager" else player.prepare(case.fn)  # Eager's one op, with no wrapper.
+    arguments = player.arguments(inputs)
     check(case, inputs, player.tensors(compiled(*arguments)), player.is_lenient(case.fn))
     batches, calls = (41, 200) if device == "cuda" else (1, 2)
     times = []

@@ -152,7 +152,7 @@ def plot(record: dict, path: Path) -> None:
         axes.set_xscale("log", base=2)
         axes.set(title=workload.replace("_", " "), xlabel="row length", ylabel="share of the floor, %", ylim=(0, None))
         axes.grid(alpha=0.25)
-        axes.legend(loc="lower left")
+        axes.legend()
     figure.suptitle(f"bfloat16 matrices of constant size. {report.describe(record['machine'])}", fontsize=10)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)

@@ -68,9 +68,12 @@ class Worker:
             raise self._machine
         return self._machine
 
+    def is_running(self) -> bool:
+        return self._process.is_alive()
+
     def call(self, function: str, *arguments: object, timeout: float):
         self.ready()
-        if self._pipe.closed or not self._process.is_alive():
+        if not self.is_running():
             self._spawn()
             self.ready()
         self._pipe.send((function, arguments))
