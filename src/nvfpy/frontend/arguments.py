@@ -17,10 +17,10 @@ from nvfpy.frontend.captures import Captures, Wrapper
 from nvfpy.frontend.context import escaped_array
 from nvfpy.frontend.keys import static_key
 from nvfpy.frontend.numbers import Number, concrete
-from nvfpy.frontend.trees import parts_of
+from nvfpy.frontend.trees import map_leaves, parts_of
 from nvfpy.graph.nodes import row_major
 from nvfpy.runtime.layout import Layout
-from nvfpy.runtime.libraries import READERS, library_of
+from nvfpy.runtime.libraries import NUMPY, READERS, Argument, describe, library_of
 
 RUN_TIME_KINDS = (int, float, complex)  # A bool is fixed in the trace, since nothing can stand in for `flag is True`.
 
@@ -85,6 +85,34 @@ def gather(
             key.append((static_key(value), Captures(value, lifts_arrays=False).key))
         else:
             key.append(static_key(value))
+
+
+class Call:
+    """A call's arguments, taken apart. Its arrays are those in `args` and `kwargs`, then the captured ones."""
+
+    def __init__(
+        self, captures: Captures, args: tuple[Any, ...], kwargs: dict[str, Any], name_of: Callable[[int], str]
+    ) -> None:
+        self.captures, self.args, self.kwargs = captures, args, kwargs
+        self.names = [*map(name_of, range(len(args))), *kwargs, *captures.names]
+        self.values = [*args, *kwargs.values(), *captures.arrays]
+        self.arguments: list[Argument] = []
+        self.keep: list[object] = []
+        for name, value in zip(self.names, self.values):
+            map_leaves(value, self._describe, name)
+        self.arrays: list[Any] = []
+        self.addresses: list[int] = []
+        self.numbers: list[Any] = []
+        self.key: list[Any] = []
+        gather(self.values, self.key, self.arrays, self.addresses, self.numbers, self.keep)
+
+    def _describe(self, value: Any, name: str) -> None:
+        if type(value) is Spec:
+            self.arguments.append(Argument(name, NUMPY, value._layout))
+        elif isinstance(value, Array):
+            raise escaped_array()
+        elif described := describe(value, name, self.keep):
+            self.arguments.append(described[0])
 
 
 def is_function(value: Any) -> bool:

@@ -6,7 +6,7 @@ import dis
 import functools
 import sys
 import sysconfig
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -128,7 +128,7 @@ class Captures:
                 if variable.name in _names_in(function.__code__)[1]:
                     self._assigned.add(variable.place)
 
-    def _key_of(self, variable: _Variable, value: Any, lifts_arrays: bool) -> Hashable:
+    def _key_of(self, variable: _Variable, value: Any, lifts_arrays: bool) -> object:
         if not lifts_arrays or not _is_array(value):
             return static_key(value)
         position = next((at for at, array in enumerate(self.arrays) if array is value), len(self.arrays))

@@ -13,13 +13,13 @@ from attrs import define, evolve
 
 from nvfpy.compiler import compile_graph
 from nvfpy.errors import ArgumentError, TraceError
-from nvfpy.frontend.arguments import Spec, gather, parameter_names
+from nvfpy.frontend.arguments import Call, Spec, gather, parameter_names
 from nvfpy.frontend.captures import Captures, Wrapper
 from nvfpy.frontend.context import ACTIVE
 from nvfpy.frontend.keys import mortals_in
 from nvfpy.frontend.program import Program
 from nvfpy.frontend.shortcut import Shortcut, no_shortcut, shortcut_to
-from nvfpy.frontend.tracing import Call, trace
+from nvfpy.frontend.tracing import trace
 from nvfpy.frontend.variant import MISS, Variant
 from nvfpy.frontend.variant_cache import MAX_VARIANTS, VariantCache
 from nvfpy.gpu import typical_gpu

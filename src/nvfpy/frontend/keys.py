@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
@@ -33,7 +33,7 @@ class Identity:
         return type(other) is Identity and other._id == self._id and other.get() is self.get()
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> object:
     """Equal for two values only if a trace cannot tell them apart, changes inside an object aside."""
     if type(value) in KINDS:
         return exactly(value)

@@ -23,7 +23,7 @@ KINDS = (bool, int, float, complex)
 _pack_double = struct.Struct("d").pack
 
 
-def exactly(value: Any) -> Hashable:
+def exactly(value: Any) -> tuple[Any, ...]:
     """Equal only for numbers of one type and the same bits: 0.0 is not -0.0, 1 is not 1.0, and NaN is NaN."""
     if type(value) is float:
         return float, _pack_double(value)

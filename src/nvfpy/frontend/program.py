@@ -11,8 +11,8 @@ import numpy as np
 
 from nvfpy.codegen.export import export
 from nvfpy.errors import ArgumentError
-from nvfpy.frontend.arguments import Spec
-from nvfpy.frontend.tracing import Call, Traced, check_writable
+from nvfpy.frontend.arguments import Call, Spec
+from nvfpy.frontend.tracing import Traced, check_writable
 from nvfpy.frontend.trees import leaves_of
 from nvfpy.frontend.variant import complete, draw_reserver
 from nvfpy.plan import Kernel, Plan

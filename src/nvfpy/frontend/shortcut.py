@@ -50,10 +50,9 @@ class _Writer(FunctionWriter):
         self.lines.append("keep = []")
         for library, arrays in self._arrays.items():
             self._require(library.write_check(arrays, self))
-        arrays, addresses = ", ".join(self._order), ", ".join(f"{each}_address" for each in self._order)
-        self.lines.append(
-            f"return {self.name(variant.run)}([{arrays}], [{addresses}], [{', '.join(self._numbers)}], keep)"
-        )
+        lists = (self._order, [f"{each}_address" for each in self._order], self._numbers)
+        listed = ", ".join(f"[{', '.join(each)}]" for each in lists)
+        self.lines.append(f"return {self.name(variant.run)}({listed}, keep)")
         return self.function()
 
     def _require(self, condition: str) -> None:

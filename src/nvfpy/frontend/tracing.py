@@ -11,7 +11,7 @@ from attrs import frozen
 from nvfpy.counters import COUNTERS
 from nvfpy.dtypes import dtype_of
 from nvfpy.errors import ArgumentError, TraceError
-from nvfpy.frontend.arguments import RUN_TIME_KINDS, Spec, gather
+from nvfpy.frontend.arguments import RUN_TIME_KINDS, Call, Spec
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.captures import Captures
 from nvfpy.frontend.context import ACTIVE, Trace, escaped_array
@@ -28,34 +28,6 @@ from nvfpy.runtime.layout import HOST, address_of
 from nvfpy.runtime.libraries import NUMPY, Argument, Library, describe
 from nvfpy.runtime.placement import first_on_gpu
 from nvfpy.runtime.runners import Source
-
-
-class Call:
-    """A call's arguments, taken apart. Its arrays are those in `args` and `kwargs`, then the captured ones."""
-
-    def __init__(
-        self, captures: Captures, args: tuple[Any, ...], kwargs: dict[str, Any], name_of: Callable[[int], str]
-    ) -> None:
-        self.captures, self.args, self.kwargs = captures, args, kwargs
-        self.names = [*map(name_of, range(len(args))), *kwargs, *captures.names]
-        self.values = [*args, *kwargs.values(), *captures.arrays]
-        self.arguments: list[Argument] = []
-        self.keep: list[object] = []
-        for name, value in zip(self.names, self.values):
-            map_leaves(value, self._describe, name)
-        self.arrays: list[Any] = []
-        self.addresses: list[int] = []
-        self.numbers: list[Any] = []
-        self.key: list[Any] = []
-        gather(self.values, self.key, self.arrays, self.addresses, self.numbers, self.keep)
-
-    def _describe(self, value: Any, name: str) -> None:
-        if type(value) is Spec:
-            self.arguments.append(Argument(name, NUMPY, value._layout))
-        elif isinstance(value, Array):
-            raise escaped_array()
-        elif described := describe(value, name, self.keep):
-            self.arguments.append(described[0])
 
 
 @frozen(eq=False)
@@ -210,9 +182,20 @@ class _Tracer(Trace):
             raise escaped_array()
         for captures in self._inlined.values():
             captures.accept_own_changes()
+        overlaps, clusters = self._overlaps()
         return Traced(
-            *(graph, self._arguments, self._sources, self._found, list(self._inlined.values())),
-            *(self.ledger, self.scalars, self._written, *self._overlaps(), library, results.make),
+            graph=graph,
+            arguments=self._arguments,
+            sources=self._sources,
+            found=self._found,
+            inlined=list(self._inlined.values()),
+            ledger=self.ledger,
+            scalars=self.scalars,
+            written=self._written,
+            overlaps=overlaps,
+            clusters=clusters,
+            library=library,
+            make_result=results.make,
         )
 
     def _call_function(self) -> Any:
@@ -258,7 +241,8 @@ class _Tracer(Trace):
                 continue
             if len(source.members) == 1:
                 self._check_writable(source.index)
-                self._written += [source.index] * (source.index not in self._written)
+                if source.index not in self._written:
+                    self._written.append(source.index)
             name = self._arguments[source.index].name
             updates.append(Output(array.storage.node, into=node or self._input(name, source)))
         return updates
