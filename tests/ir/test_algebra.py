@@ -116,3 +116,8 @@ def test_what_the_passes_rely_on_does_simplify():
     assert (algebra.multiple_of(n * 3 + 12), algebra.bounds(lane * -2 + 1)) == (12, (-5, 1))
     assert algebra.is_uniform(algebra.less(flat, n), lane)
     assert not algebra.is_uniform(algebra.less(flat + 1, n), lane)
+
+
+def test_a_term_that_may_be_negative_is_never_divided_on_its_own():
+    i, n = Var("i", low=0), Var("n", low=0, multiple=3)
+    assert value_of((i - n) // 3, {i: 20, n: 15}) == 1
