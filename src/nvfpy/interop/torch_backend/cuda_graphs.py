@@ -81,7 +81,7 @@ class Recorder:
 
 
 def _devices(module: GraphModule) -> set[torch.device]:
-    return {tensor.device for node in module.graph.nodes for tensor in meta.tensors(node)}
+    return {tensor.device for node in module.graph.nodes for tensor in meta.tensors(node) if not tensor.is_meta}
 
 
 def _can_record(module: GraphModule) -> bool:

@@ -19,6 +19,7 @@ from nvfpy.interop.torch_backend.kinds import Kind, fusing_device
 from nvfpy.interop.torch_backend.overlap import ArgumentsOverlap, refusing_overlap
 from nvfpy.interop.torch_backend.padding import pad_matrix_products
 from nvfpy.interop.torch_backend.partition import partition
+from nvfpy.interop.torch_backend.precompile import precompile
 
 log = logging.getLogger("nvfpy.torch")
 
@@ -92,6 +93,8 @@ def _compile(module: GraphModule, options: dict[str, Any], is_recorded: bool) ->
     device = fusing_device(module.graph)
     parts = partition(module.graph, device, fuses_draws=not is_recorded)  # Only torch's draws change between replays.
     run = host_function(module, parts, device, options)
+    if device is not None and device.type == "cuda":
+        precompile(parts, device, options)
     if log.isEnabledFor(logging.INFO):
         ops = [node for node in parts.kinds if node.op == "call_function" and not meta.is_getitem(node)]
         left = Counter(str(node.target) for node in ops if parts.kinds[node] is Kind.LIBRARY)

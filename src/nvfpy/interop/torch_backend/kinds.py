@@ -9,8 +9,8 @@ from torch.fx import Graph, Node
 
 from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.lowerings import LOWERINGS
+from nvfpy.interop.torch_backend.sizes import SIZE_QUERIES
 
-_SIZE_QUERIES = (torch.ops.aten.sym_size.int, torch.ops.aten.sym_stride.int, torch.ops.aten.sym_numel.default)
 _NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
 
@@ -48,7 +48,8 @@ def _kind(node: Node, kinds: dict[Node, Kind], device: torch.device | None) -> K
     if meta.is_getitem(node):
         return kinds[node.args[0]] if kinds[node.args[0]] in (Kind.FUSED, Kind.VIEW) else Kind.LIBRARY
     if isinstance(meta.value(node), _NUMBERS):
-        on_sizes = node.target in _SIZE_QUERIES or not any(map(meta.tensors, node.all_input_nodes))
+        measures_a_source = node.target in SIZE_QUERIES and kinds[node.args[0]] is Kind.SOURCE
+        on_sizes = measures_a_source or not any(map(meta.tensors, node.all_input_nodes))
         return Kind.NUMBER if on_sizes and node.users else Kind.LIBRARY
     lowering = LOWERINGS.get(node.target)
     if lowering is None or device is None or not _fits(node, device) or not lowering.accepts(node):

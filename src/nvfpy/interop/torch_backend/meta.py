@@ -26,7 +26,7 @@ def tensors(node: Node) -> list[torch.Tensor]:
 
 def hint(size: Any) -> Any:
     """The size in the call that was traced; None if it depends on data."""
-    return size if isinstance(size, int) else size.node.hint
+    return size if isinstance(size, int | float) else size.node.hint
 
 
 def size_in_bytes(node: Node) -> int:

@@ -17,6 +17,7 @@ from nvfpy.interop.torch_backend.lowerings import LOWERINGS
 from nvfpy.interop.torch_backend.lowerings.table import overloads
 from nvfpy.interop.torch_backend.lowerings.views import RESHAPES
 from nvfpy.interop.torch_backend.ordering import COPY_INTO, dependencies
+from nvfpy.interop.torch_backend.sizes import derive_sizes
 
 _CASTS = overloads("_to_copy prims::convert_element_type")
 _RESHAPES = overloads(RESHAPES)
@@ -38,6 +39,7 @@ class Partition:
 def partition(graph: Graph, device: torch.device | None, fuses_draws: bool = True) -> Partition:
     for node in graph.find_nodes(op="call_function", target=COPY_INTO):
         node.replace_all_uses_with(node.args[0])
+    derive_sizes(graph)
     partitioner = _Partitioner(graph, classify(graph, device, fuses_draws))
     partitioner.form_regions()
     partitioner.connect_regions()
@@ -54,7 +56,7 @@ class _Partitioner:
         for node, position in self.position.items():
             latest = max([self.waits_for[earlier] for earlier in self.before[node]], default=-1)
             self.waits_for[node] = position if kinds[node] is Kind.LIBRARY else latest
-        on_host = [node for node, kind in kinds.items() if kind in (Kind.LIBRARY, Kind.NUMBER)]
+        on_host = [node for node, kind in kinds.items() if kind is Kind.LIBRARY]
         self.stored = {self._base(operand) for node in on_host for operand in node.all_input_nodes} | {*self.writes}
         self.repeated = {node for node in kinds if kinds[node] is Kind.VIEW or self._is_cheap(node)}
         self.steps: list[Node | Region] = []
@@ -146,9 +148,8 @@ class _Partitioner:
         wanted = {operand for step in self.steps for operand in operands_of(step)}  # As real tensors and numbers.
         real = set(wanted)
         for node in reversed(self.position):
-            if node in real and self.kinds[node] in (Kind.VIEW, Kind.NUMBER):
+            if node in real and self.kinds[node] is Kind.VIEW:
                 real.update(node.all_input_nodes)
-                wanted.update(node.all_input_nodes if self.kinds[node] is Kind.NUMBER else ())
         for region in self.steps:
             for node in list(region.nodes) if isinstance(region, Region) else ():
                 if node in real and self.home.get(node) is region:

@@ -13,6 +13,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 import nvfpy as nv
+from nvfpy.frontend.jit import Jitted
 from nvfpy.frontend.layouts import Laid
 from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.lowerings import LOWERINGS
@@ -22,6 +23,9 @@ from nvfpy.interop.torch_backend.partition import Region
 # The fake value of the result has answered these.
 _SETTLED_ARGUMENTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _NAMED_AFTER = ("layer_norm", "softmax", "dropout", "gelu", "silu", "embedding", "foreach", "nll_loss")
+
+# A kernel's identity includes the innermost line outside nvfpy that made each op. This gives all regions the same.
+_from_one_line = eval(compile("lambda function, *args: function(*args)", "<torch.compile>", "eval"))
 
 
 @frozen
@@ -50,7 +54,7 @@ class _Description(NamedTuple):
 _shared: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
 
 
-def jitted(region: Region, options: dict[str, Any]) -> Callable[..., tuple]:
+def jitted(region: Region, options: dict[str, Any]) -> Jitted:
     """A function from the region's inputs to its outputs. It ignores arguments beyond those."""
     description = _describe(region)
     key = (repr(description), *sorted(options.items()))  # Equality would take 1 for 1.0, and 0.0 for -0.0.
@@ -121,7 +125,7 @@ def _interpreter(description: _Description) -> Callable[..., tuple]:
     def region(*tensors: Any) -> tuple:
         values = list(tensors[: description.inputs])
         for step in description.steps:
-            values.append(_run(step, values))
+            values.append(_from_one_line(_run, step, values))
         return tuple(
             Laid(values[slot], meta.dense_strides(values[slot].shape, order)) for slot, order in description.outputs
         )

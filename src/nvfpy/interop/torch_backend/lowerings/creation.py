@@ -60,8 +60,8 @@ def _draw(names: str, like_names: str, sample: Any) -> None:
     lowers(like_names, "smooth", draws=True)(lambda dtype, like: sized(dtype, like.shape))
 
 
-_draw("rand", "rand_like", lambda like: nv.rand_like(like))
-_draw("randn", "randn_like", lambda like: nv.randn_like(like))
+_draw("rand", "rand_like", nv.rand_like)
+_draw("randn", "randn_like", nv.randn_like)
 
 
 def _chance(shape: tuple[int, ...], probability: Any) -> Any:

@@ -4,8 +4,12 @@ import operator
 from itertools import accumulate, pairwise
 from typing import Any
 
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
 import nvfpy as nv
-from nvfpy.interop.torch_backend.lowerings.table import along, axis_of, lowers, sizes
+from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.lowerings.table import along, argument, axis_of, lowers, sizes
 
 RESHAPES = "view _unsafe_view alias unsqueeze squeeze squeeze.dim squeeze.dims"
 
@@ -19,6 +23,18 @@ lowers("unsqueeze", "view")(lambda dtype, x, dim: nv.expand_dims(x, axis=dim))
 def squeeze(dtype: Any, x: Any, dim: Any = None) -> Any:
     named = range(x.ndim) if dim is None else [axis_of(x, each) for each in ([dim] if type(dim) is int else dim)]
     return nv.reshape(x, tuple(size for axis, size in enumerate(x.shape) if size != 1 or axis not in named))
+
+
+def _only_reshapes(node: Node) -> bool:
+    """torch's decompositions use `as_strided` to set the strides of unit axes."""
+    source, result = meta.value(node.args[0]), meta.value(node)
+    layouts = [
+        [each for each in zip(t.shape, t.stride()) if not statically_known_true(each[0] == 1)] for t in (source, result)
+    ]
+    return argument(node, "storage_offset") is None and statically_known_true(sym_eq(*layouts))
+
+
+lowers("as_strided", "view", _only_reshapes)(lambda dtype, x, size, *_: nv.reshape(x, sizes(size)))
 
 
 @lowers("expand", "view")

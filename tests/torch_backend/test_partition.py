@@ -1,0 +1,93 @@
+"""Where regions begin and end, and what that costs in launches and plans."""
+
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+from torch_kit import compiled
+
+import nvfpy as nv
+from nvfpy.interop.torch_backend import driver
+from nvfpy.interop.torch_backend.precompile import precompile
+
+
+def counted(function, *arguments):
+    before = nv.stats()
+    result = function(*arguments)
+    after = nv.stats()
+    return result, after.traces - before.traces, after.launches - before.launches
+
+
+def test_views_between_library_ops_cost_no_kernel(graphs, randn):
+    def products(x, w):
+        return (x @ w.t()).t()[1:].expand(2, -1, -1) @ x.expand(2, -1, -1)
+
+    x, w = randn(4, 6), randn(5, 6)
+    result, _, launches = counted(compiled(products), x, w)
+    assert_close(result, products(x, w))
+    assert launches == 0
+
+
+def test_repeated_layers_are_planned_once(graphs, randn):
+    def layers(x, weights):
+        for weight in weights:
+            x = F.gelu(x @ weight * 0.37)
+        return x
+
+    x, weights = randn(4, 8), [randn(8, 8) for _ in range(5)]
+    result, traces, launches = counted(compiled(layers), x, weights)
+    assert_close(result, layers(x, weights))
+    assert (traces, launches) == (1, 5)
+
+
+def test_regions_that_differ_in_a_constant_are_not_shared(graphs, randn):
+    def signs(x):
+        return (1 / ((x @ x).abs() * 0.0)) @ x.abs(), (1 / ((x.t() @ x).abs() * -0.0)) @ x.abs()
+
+    x = randn(3, 3)
+    assert_close(compiled(signs)(x), signs(x))
+
+
+def test_work_waits_for_its_users_and_joins_what_reads_the_same_tensors(graphs, randn):
+    def gated(x, w):
+        total = x @ w + w @ x + x @ x  # One sum, after the third product.
+        return total.sin() @ w, total.cos() @ w  # The cosine is not needed yet, but shares the sum.
+
+    x, w = randn(8, 8), randn(8, 8)
+    result, _, launches = counted(compiled(gated), x, w)
+    assert_close(result, gated(x, w))
+    assert launches == 1
+
+
+def test_large_products_with_odd_sides_are_padded(graphs, randn):
+    x, w = (randn(*shape, dtype=torch.bfloat16, requires_grad=True) for shape in [(256, 256), (259, 256)])
+    bias, seed = randn(259, dtype=torch.bfloat16), randn(256, 259, dtype=torch.bfloat16)
+    actual, expected = compiled(F.linear)(x, w, bias), F.linear(x.float(), w.float(), bias.float())
+    assert actual.is_contiguous()
+    assert_close(actual, expected.bfloat16(), atol=0.1, rtol=0.02)
+    gradients = torch.autograd.grad(actual, (x, w), seed), torch.autograd.grad(expected, (x, w), seed.float())
+    assert_close(*gradients, atol=0.1, rtol=0.02)
+    products = [node for parts in graphs for node in parts.kinds if "mm" in node.name]
+    sides = {side for node in products for operand in node.args for side in operand.meta["val"].shape}
+    assert len(products) == 3 and sides == {256, 264}
+
+
+def test_kernels_compiled_ahead_are_those_that_run(graphs, randn, monkeypatch):
+    def write_and_compile(module, parts, device, options, write=driver.host_function):
+        precompile(parts, device, options)
+        lowered.append(nv.stats().lowerings)
+        return write(module, parts, device, options)
+
+    lowered, before = [], nv.stats().lowerings
+    monkeypatch.setattr(driver, "host_function", write_and_compile)
+    compiled(lambda x: F.dropout(x.t().erfc() / x.shape[0]).amin(1), dynamic=True)(randn(12, 8))
+    assert before < lowered[0] == nv.stats().lowerings
+
+
+def test_deterministic_mode_leaves_scatters_to_torch(graphs, randn, place):
+    x, rows = randn(4, 3), torch.tensor([0, 0, 1, 0], device=place)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_close(compiled(lambda: x.index_add(0, rows, x * 2))(), x.index_add(0, rows, x * 2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert graphs.fused == ["mul.Tensor"]
