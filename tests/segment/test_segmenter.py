@@ -44,6 +44,7 @@ def shift_in_place(x):
         lambda x: centre((x + 1).reshape(4096, 32, 128), 2).reshape(-1) * 2,
         lambda x: (nv.max(x, axis=1), nv.argmin(x, axis=1), nv.var(x, axis=1), x + 1),
         lambda x: nv.cumulative_sum(nv.exp(x), axis=1) * x,
+        lambda x: nv.tanh(nv.sin(x))[:, :2048] * nv.tanh(nv.sin(x))[:, 2048:],
     ],
 )
 def test_views_gathers_and_joins_fuse_with_reductions(function):
@@ -62,6 +63,22 @@ def test_views_gathers_and_joins_fuse_with_reductions(function):
 )
 def test_explain_gives_the_reason_for_a_cut(function, reason):
     assert reason in nv.jit(function).lower(SQUARE).explain()
+
+
+def forces(points, centres):
+    gaps = points[:, None] - centres
+    return (gaps * ((gaps * gaps).sum(axis=-1, keepdims=True) % 7)).sum(axis=1)
+
+
+def nearest(points, centres):
+    return ((points[:, None] - centres) ** 2).sum(axis=-1).argmin(axis=1)
+
+
+@pytest.mark.parametrize(("function", "dimensions"), [(forces, 3), (nearest, 16)])
+def test_pairwise_distances_never_reach_memory(function, dimensions):
+    points, centres = whole_numbers(90, dimensions), whole_numbers(70, dimensions, seed=1)
+    assert "cut at" not in nv.jit(function).lower(*[nv.spec((8192, dimensions), "int64")] * 2).explain()
+    np.testing.assert_array_equal(nv.jit(function)(points, centres), function(points, centres))
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -130,6 +147,12 @@ def test_long_chains_grow_linearly(function):
     jitted, x = nv.jit(function), whole_numbers(120, 9)
     assert size_of(jitted.lower(x, 120)) < 5 * size_of(jitted.lower(x, 30))
     np.testing.assert_array_equal(jitted(x.copy(), 30), function(x.copy(), 30))
+
+
+def test_each_step_of_a_stencil_is_one_pass_over_one_array():
+    program = nv.jit(lambda x: stencil(x + 1, 30)).lower(nv.spec((4096, 64), "int32"))
+    assert len(program.kernels) <= 30
+    assert {len(stage.tensors) for stage in stages(program)} == {2}
 
 
 def test_a_loop_of_slice_assignments_does_not_copy_the_array_at_each_step():

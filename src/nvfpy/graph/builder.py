@@ -153,7 +153,8 @@ class Builder:
         if shape == node.shape and not offset and strides == row_major(shape):
             return node
         node = without_reshapes(node)
-        if type(node) is Update and 0 < math.prod(shape) < node.size:
+        # A large slice reads the update itself, which its neighbours in a stencil need anyway.
+        if type(node) is Update and 0 < 2 * math.prod(shape) <= node.size:
             source, strides, offset = look_past_updates(node, shape, strides, offset)
             node = without_reshapes(source)
         if (uniform := _uniform_value(node)) is not node or not node.shape:

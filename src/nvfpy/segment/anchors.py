@@ -43,44 +43,45 @@ def _is_free(node: Node) -> bool:
 def choose_anchors(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
     """`nodes` is in dependence order. Inputs and the parts of reductions and scans are anchors too."""
     anchors = required | {n for n in nodes if isinstance(n, Input | Reduce | Scan | Result) or is_piecewise(n)}
-    contexts, evaluations = _demand(nodes, anchors)
+    contexts = _demand(nodes, anchors)
     users = Counter([operand for node in nodes for operand in set(node.operands)])
     inlined: dict[Node, _Inlined] = {}
     for node in nodes:
         if node not in anchors:
             own = inlined[node] = _inline(node, inlined, users, contexts)
             too_big = own.ops > _MAX_OPS or len(own.arrays) > _MAX_ARRAYS or own.view_depth > _MAX_VIEW_DEPTH
-            if not too_big and (_is_free(node) or not _repeats_dearly(node, own, contexts[node], evaluations[node])):
+            if not too_big and (_is_free(node) or not _repeats_dearly(node, own, contexts[node])):
                 continue
             anchors.add(node)
         inlined[node] = _Inlined(1, 1, frozenset((node,)), 0)
     return anchors
 
 
-def _demand(nodes: Sequence[Node], anchors: set[Node]) -> tuple[dict[Node, int], dict[Node, int]]:
-    """For each node: in how many places or at how many indices it is wanted, and for how many elements at most."""
-    wanted: dict[Node, set] = {node: set() for node in nodes}
-    evaluations = {node: node.size for node in nodes}
+def _demand(nodes: Sequence[Node], anchors: set[Node]) -> dict[Node, list[int]]:
+    """For each node, the contexts (places, or indices) that want it: how many elements each would evaluate."""
+    wanted: dict[Node, dict[int, int]] = {node: {} for node in nodes}
     for node in reversed(nodes):
         places = wanted[node]
-        if node in anchors or len(places) > _MAX_CONTEXTS or (len(places) > 1 and not _is_free(node)):
-            places = {node.serial}
+        if node in anchors:
+            places = {node.serial: node.size}
+        elif len(places) > _MAX_CONTEXTS or (len(places) > 1 and not _is_free(node)):
+            places = {node.serial: max(node.size, *places.values())}
         if isinstance(node, Concat | Update | Gather) or (isinstance(node, View) and not node.is_reshape):
-            places = {hash((place, node.serial)) for place in places}
-        count = node.size if node in anchors else evaluations[node]
+            places = {hash((place, node.serial)): count for place, count in places.items()}
         for operand in node.operands:
-            wanted[operand] |= places
-            if count > evaluations[operand] and not isinstance(node, Concat | Update):
-                evaluations[operand] = count
-    return {node: len(places) for node, places in wanted.items()}, evaluations
+            if isinstance(node, Concat | Update):
+                wanted[operand].update({place: min(count, operand.size) for place, count in places.items()})
+            else:
+                wanted[operand].update(places)
+    return {node: list(places.values()) for node, places in wanted.items()}
 
 
-def _inline(node: Node, inlined: dict[Node, _Inlined], users: Counter, contexts: dict[Node, int]) -> _Inlined:
+def _inline(node: Node, inlined: dict[Node, _Inlined], users: Counter, contexts: dict[Node, list[int]]) -> _Inlined:
     ops, cost, depth = 1.0, float(node.op.cost if isinstance(node, Elementwise) else 0), 0
     arrays: frozenset[Node] = frozenset()
     for operand in dict.fromkeys(node.operands):
         # Users in one context share a single evaluation.
-        part, share = inlined[operand], min(contexts[operand] / users[operand], 1)
+        part, share = inlined[operand], min(len(contexts[operand]) / users[operand], 1)
         ops, cost, depth = ops + part.ops * share, cost + part.cost * share, max(depth, part.view_depth)
         arrays = arrays | part.arrays if arrays else part.arrays
     if isinstance(node, Concat | Update | Gather) or (isinstance(node, View) and not node.is_reshape):
@@ -89,11 +90,14 @@ def _inline(node: Node, inlined: dict[Node, _Inlined], users: Counter, contexts:
     return _Inlined(ops, cost, arrays, depth)
 
 
-def _repeats_dearly(node: Node, own: _Inlined, contexts: int, evaluations: int) -> bool:
-    if evaluations >= max(4 * node.size, _WORTH_A_LAUNCH) and node.size > 1 and own.cost >= 10:
+def _repeats_dearly(node: Node, own: _Inlined, contexts: list[int]) -> bool:
+    if max(contexts, default=0) >= max(4 * node.size, _WORTH_A_LAUNCH) and node.size > 1 and own.cost >= 10:
         return True
-    if contexts < 2 or not node.operands:
+    if len(contexts) < 2 or not node.operands:
         return False
+    times = min(len(contexts), sum(contexts) / node.size)  # Slices that share no element repeat no work.
     read = sum(min(array.size, node.size) * array.dtype.itemsize for array in own.arrays)
     stored = node.size * node.dtype.itemsize
-    return (contexts - 1) * own.cost > _MAX_REPEATED_COST or (contexts - 1) * read > (contexts + 1) * stored
+    if (times - 1) * own.cost > _MAX_REPEATED_COST or (times - 1) * read > (times + 1) * stored:
+        return True
+    return len(contexts) * own.ops > _MAX_OPS

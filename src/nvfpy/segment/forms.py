@@ -8,6 +8,7 @@ axes that every array treats alike stay one. Forms are plain tuples, because pla
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from nvfpy.graph.nodes import Dims
@@ -45,11 +46,14 @@ class Form(NamedTuple):
 
 ORIGIN = Form((), 0)
 
+_remembered = lru_cache(maxsize=32)  # The tasks of one group ask the same few questions.
+
 
 def whole(base: Base) -> Form:
     return Form(((Digit(base, 1, base.size), 1),), 0) if base.size > 1 else ORIGIN
 
 
+@_remembered
 def variable(number: int, extent: int) -> Form:
     return whole(Base("variable", number, extent))
 
@@ -129,6 +133,7 @@ def coordinates(form: Form, shape: Iterable[int]) -> list[Form]:
     return [form, *reversed(found)]
 
 
+@_remembered
 def through(form: Form, dims: Dims, offset: int = 0) -> Form:
     """Where a strided view finds its element number `form`."""
     if len(dims) == 1 and dims[0][1] == 1:
@@ -172,6 +177,7 @@ def digits_of(form: Form, kind: Literal["variable", "data"]) -> Iterator[Digit]:
             yield from digits_of(digit.base.of, kind)
 
 
+@_remembered
 def counts_through(form: Form) -> frozenset[int] | None:
     """The variables of a form that takes each of 0, 1, 2... exactly once as they run; else None."""
     step = 1

@@ -53,6 +53,10 @@ class Group:
     def size(self) -> int:
         return self.rows * self.length
 
+    @property
+    def variables(self) -> Variables:
+        return {ROW: forms.variable(ROW, self.rows), ALONG: forms.variable(ALONG, self.length)}
+
     def level(self, *variables: int) -> frozenset[int]:
         """Those of the variables that take more than one value."""
         return frozenset(number for number in variables if (self.rows, self.length)[number] > 1)
@@ -119,6 +123,8 @@ def _line_up(host: Group, guest: Group, guest_form: Form, host_form: Form) -> Va
     """A guess at the guest's variables, in the host's, that makes the two forms equal. `_join` checks it."""
     if any(digit.base.kind != "variable" or weight < 0 for digit, weight in guest_form.terms + host_form.terms):
         return None
+    if guest_form == host_form and (guest.rows, guest.length) == (host.rows, host.length):
+        return host.variables
     values: list[tuple[Digit, Form]] = []
     rest = host_form._replace(offset=0)
     for digit, weight in sorted(guest_form.terms, key=lambda term: -term[1]):
@@ -164,9 +170,10 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
     elif spans != (rows, columns):
         raise Refusal("the two reduce over different axes") if guest.size == host.size else mismatch
 
+    stays = variables == guest.variables
     moved = {
         task: {own: forms.substitute(form, variables) if form.terms else form for own, form in task.placed.items()}
-        for task in guest.tasks.values()
+        for task in (() if stays else guest.tasks.values())
     }
     broadcasts_back = host.broadcasts_back or guest.broadcasts_back
     for reader, writer in ((guest, host), (host, guest)):

@@ -19,6 +19,7 @@ from nvfpy.segment.anchors import choose_anchors, is_piecewise
 from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
 from nvfpy.segment.online import use_online_softmax
 from nvfpy.segment.order import Order
+from nvfpy.segment.short_reductions import unroll_short_reductions
 from nvfpy.segment.stage import Stage, Structure
 from nvfpy.segment.symbolize import symbolize
 from nvfpy.segment.tasks import Task, make_task
@@ -38,7 +39,7 @@ class Segmentation:
 
 def restructure(graph: Graph, gpu: Gpu) -> Graph:
     """The same work, in forms that take fewer trips through memory."""
-    return use_online_softmax(join_updates(graph), gpu)
+    return use_online_softmax(unroll_short_reductions(join_updates(graph)), gpu)
 
 
 def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:

@@ -7,6 +7,7 @@ from math import gcd
 from typing import Any
 
 from nvfpy.dtypes import BOOL, INDEX, UINT8, DType
+from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.graph import nodes as n
 from nvfpy.ir.expr import Const
 from nvfpy.ir.kernel import NOWHERE, Origin
@@ -18,7 +19,7 @@ from nvfpy.segment.groups import Group, producer
 from nvfpy.segment.tasks import ALONG, ROW, Entry, Task, Use
 from nvfpy.segment.tensors import Placement, Tensor
 
-_WIDEST_VECTOR = 16  # Elements. Divisibility beyond it is of no use, and would only split the cache.
+_PHILOX_WORDS = 4
 
 
 def symbolize(
@@ -51,7 +52,10 @@ def symbolize(
             address(placement.homes[node], task.placed[form])
     others = [task.placed[form] for task in tasks for form in task.indices]
     others += [address(placement.homes[task.node], task.at) for task in tasks if isinstance(task.node, n.Scatter)]
-    builder = _StageBuilder(group, [*addresses.values(), *others], static)
+    widest = max([VECTOR_BYTES // tensor.dtype.itemsize for tensor, _ in addresses], default=1)
+    if any(isinstance(node, n.Random) for task in tasks if task.indices for node, _ in task.entries):
+        widest = max(widest, _PHILOX_WORDS)
+    builder = _StageBuilder(group, [*addresses.values(), *others], static, widest)
     for task in tasks:
         builder.add_task(task, parts[task.node], placement.homes, address)
         for node in parts[task.node]:
@@ -71,8 +75,9 @@ def _cuts(extent: int, digits: list[Digit]) -> list[int]:
 
 
 class _StageBuilder:
-    def __init__(self, group: Group, used: list[Form], static: bool) -> None:
+    def __init__(self, group: Group, used: list[Form], static: bool, widest_vector: int) -> None:
         self.static = static
+        self.widest_vector = widest_vector  # Divisibility beyond it is of no use, and would only split the cache.
         self.numbers: list[Any] = []
         self.values: list[s.Value] = []
         self.known: dict[tuple, int] = {}
@@ -112,7 +117,7 @@ class _StageBuilder:
         return s.Number(len(self.numbers) - 1, multiple)
 
     def size(self, value: int, literals: Sequence[int] = ()) -> s.Size:
-        return value if value in literals else self.number(value, gcd(value, _WIDEST_VECTOR))
+        return value if value in literals else self.number(value, gcd(value, self.widest_vector))
 
     def value(self, cls: type, dtype: DType, operands: Sequence[int], axes: int, origin: Origin, *details: Any) -> int:
         key = (cls, dtype, tuple(operands), details)
