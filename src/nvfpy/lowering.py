@@ -14,7 +14,7 @@ from functools import lru_cache
 from nvfpy.codegen import cache, entries
 from nvfpy.codegen.interface import Interface
 from nvfpy.codegen.keys import key_for
-from nvfpy.codegen.nvrtc import Binary, compile_cuda, start_up
+from nvfpy.codegen.nvrtc import Binary, compile_cuda
 from nvfpy.codegen.printer import print_cuda
 from nvfpy.counters import COUNTERS
 from nvfpy.ir.kernel import KernelIR
@@ -119,7 +119,6 @@ def compile_all(codes: Iterable[Code]) -> None:
     missing = [code for code in dict.fromkeys(codes) if not code.recall()]
     if not missing:
         return
-    start_up()
     pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nvfpy-nvrtc")
     try:
         with status_line() as show:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import nvfpy as nv
-from nvfpy import progress
+from nvfpy import lowering, progress
 from nvfpy.codegen import nvrtc
 from nvfpy.lowering import compile_all
 
@@ -75,14 +75,13 @@ def test_the_wheel_version_is_that_of_the_library():
 
 
 def test_kernels_compile_side_by_side(restart, monkeypatch):
-    together, compile_one = threading.Barrier(2, timeout=60), nvrtc._compile
+    together, compile_one = threading.Barrier(2, timeout=60), lowering.compile_cuda
 
-    def meet_then_compile(source, *rest):
-        if source:
-            together.wait()
-        return compile_one(source, *rest)
+    def meet_then_compile(*arguments):
+        together.wait()
+        return compile_one(*arguments)
 
-    monkeypatch.setattr(nvrtc, "_compile", meet_then_compile)
+    monkeypatch.setattr(lowering, "compile_cuda", meet_then_compile)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     codes = codes_of(lambda x: x + x, lambda x: nv.sum(x, axis=1))
     compile_all(codes)

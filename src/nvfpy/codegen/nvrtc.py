@@ -3,7 +3,6 @@
 import re
 import sys
 import threading
-from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -106,22 +105,6 @@ def compile_cuda(source: str, name: str, arch: str) -> Binary:
     """Releases the GIL, so threads compile side by side."""
     with _LOCK:
         COUNTERS.compiles += 1
-    return _compile(source, name, arch)
-
-
-@cache
-def start_up() -> None:
-    """NVRTC spends about as long on starting as on a kernel. An empty program gets that done while Python lowers."""
-    arch = f"sm_{capabilities()[-1]}"
-    threading.Thread(target=_compile_nothing, args=(arch,), name="nvfpy-nvrtc-start").start()
-
-
-def _compile_nothing(arch: str) -> None:
-    with suppress(CompileError):  # The first real compile will report it.
-        _compile("", "empty", arch)
-
-
-def _compile(source: str, name: str, arch: str) -> Binary:
     nvrtc, target = _bindings(), _nearest_known(arch)
     options = [option.encode() for option in (f"--gpu-architecture={target}", *OPTIONS)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), f"{name}.cu".encode(), 0, [], [])
