@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+from schedule_kit import CASES, flipped, scheduled
 
 import nvfpy as nv
 from nvfpy.runtime import device as devices
@@ -183,15 +184,51 @@ def test_what_cannot_be_captured_is_refused(driver, cupy):
     assert not graph
 
 
-def test_streams_never_share_semaphores(driver):
-    device = devices.device_at(0)
-    with device.current():
-        first, again, second = (device.semaphores(64, stream) for stream in (21, 21, 22))
-        driver.captured[21] = []
-        assert device.semaphores(64, 21) is None
-        del driver.captured[21]
-    assert first == again != second
-    assert driver.calls("zero") == [("zero", first, 21), ("zero", second, 22)]
+@pytest.mark.parametrize("case", ["last block", "in turn", "grid barrier"])
+def test_streams_and_graphs_never_share_semaphores(driver, cupy, case):
+    function, values, schedule = CASES[case]
+    f, x = scheduled(function, schedule), cupy.asarray(values)
+    for stream in (21, 21, 22):
+        with cupy.stream(stream):
+            equal(f(x).get(), function(np, values))
+    assert len(driver.calls("zero")) <= 2
+    driver.captured[21] = graph = []
+    with cupy.stream(21):
+        result = f(x)
+    del driver.captured[21]
+    first, again, second, captured = (entry[3]["semaphore"] for entry in driver.calls("launch"))
+    assert first == again and len({first, second, captured}) == 3
+    driver.rest_of(captured)[:] = 1  # The graph's pool may have lent it out between replays.
+    for work in graph:
+        work()
+    equal(result.get(), function(np, values))
+
+
+def test_an_instrumented_kernel_is_read_back_and_never_captured(driver, cupy):
+    function, values, schedule = CASES["walk"]
+    f, x = scheduled(function, lambda s: (schedule(s), s.instrument("loops"))), cupy.asarray(values)
+    with cupy.stream(4):
+        f(x)
+        assert [entry[0] for entry in driver.log[-4:]] == ["zero", "launch", "download", "synchronize"]
+        driver.captured[4] = []
+        with pytest.raises(nv.Error, match="instrumented"):
+            f(x)
+    del driver.captured[4]
+
+
+def test_a_kernel_may_ask_for_more_than_48_kb_of_shared_memory():
+    def one_large_tile(s):
+        (strips, down), (steps, across) = (s.split(axis, 16) for axis in s.axes)
+        s.bind(strips, "block")
+        s.bind(down, "thread")
+        s.bind(across, "thread")
+        s.unroll(steps)
+        s.stage(s.loads[0], "shared")
+
+    values = np.arange(512 * 32, dtype=np.float64).reshape(512, 32)
+    f = scheduled(flipped, one_large_tile)
+    assert f.lower(values).kernels[0].code.interface.shared_bytes > 48 << 10
+    equal(f(values), flipped(np, values))
 
 
 def test_temporaries_go_after_their_last_use(driver):
