@@ -31,10 +31,7 @@ from nvfpy.ir.kernel import (
     Wait,
 )
 
-_BARRIERS = {
-    ("warp", None): "__syncwarp();",
-    ("block", None): "__syncthreads();",
-}
+_BARRIERS = {"warp": "__syncwarp();", "block": "__syncthreads();"}
 _SHUFFLES = {"index": "__shfl_sync", "xor": "__shfl_xor_sync", "up": "__shfl_up_sync"}
 
 
@@ -147,8 +144,8 @@ class _Printer(Speller):
                 return self.guarded(mask, f"while (load_acquire(&{self.text(source)}) != {self.operand(value)}) {{}}")
             case Shuffle(target, value, mode, lane):
                 return f"{self.target(target)} = {_SHUFFLES[mode]}(~0u, {self.text(value)}, {self.text(lane)});"
-            case Barrier(scope, half) if (scope, half) in _BARRIERS:
-                return _BARRIERS[scope, half]
+            case Barrier(scope, None) if scope in _BARRIERS:
+                return _BARRIERS[scope]
             case Asm():
                 return self.asm(statement)
             case Disguise(Ref(buffer), zero):

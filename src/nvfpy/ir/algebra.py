@@ -72,8 +72,10 @@ def _split_multiples(expr: Expr, divisor: int) -> tuple[list[tuple[Expr, int]], 
     terms, offset = terms_of(expr)
     whole = [pair for pair in terms if pair[1] * multiple_of(pair[0]) % divisor == 0]
     rest = weighted_sum([pair for pair in terms if pair not in whole], offset % divisor)
-    if divisor & (divisor - 1) and (bounds(rest)[0] < 0 or offset < 0):  # The printed division is unsigned.
-        return [], 0, expr
+    if divisor & (divisor - 1):  # The printed division is unsigned, so no part that is divided may be negative.
+        divided = [rest, *(term * weight for term, weight in whole if weight % divisor)]
+        if offset < 0 or any(bounds(part)[0] < 0 for part in divided):
+            return [], 0, expr
     return whole, offset - offset % divisor, rest
 
 

@@ -114,15 +114,15 @@ class Move(Statement):
 class AsyncCopy(Statement):
     """Start to copy 4, 8 or 16 aligned bytes from global to shared memory.
 
-    Until this thread has waited for the copy, its target is undefined, and neither side may be written. Where `present`
-    fails, it writes zeros and reads nothing.
+    Until this thread has waited for the copy, its target is undefined, and neither side may be written. If `present`
+    is given, only that many elements are read, and zeros stand for the rest.
     """
 
     target: Ref
     source: Ref
     mask: Mask = ()
     width: int = 1
-    present: Mask = ()
+    present: Expr | None = None
     origin: Origin = NOWHERE
 
 

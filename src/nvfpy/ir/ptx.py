@@ -2,9 +2,9 @@
 
 import re
 
-from nvfpy.dtypes import INT32
+from nvfpy.dtypes import INDEX, INT32
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import ZERO, Const, Ref, Var, call
+from nvfpy.ir.expr import ZERO, Ref, Var, as_expr, call, cast
 from nvfpy.ir.kernel import Asm, AsyncCommit, AsyncCopy, AsyncWait, Barrier, Clock, Statement
 
 _CLUSTER_BARRIERS = {
@@ -34,12 +34,11 @@ def as_asm(statement: Statement) -> Asm | None:
 def _copy(copy: AsyncCopy) -> Asm:
     source, size = copy.source, copy.width * copy.source.dtype.itemsize
     text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [%0], [%1], {size}"  # Only 16 bytes can bypass L1.
-    if not copy.present:
+    if copy.present is None:
         return Asm(f"{text};", copy.target, source, (), copy.mask, origin=copy.origin)
     # The last operand is how many bytes to read. Even for none, the address is kept a valid one.
-    present = algebra.all_of(copy.present)
-    source = source.buffer[call("where", present, source.offset, ZERO)]
-    to_read = call("where", present, Const(size, INT32), Const(0, INT32))
+    source = source.buffer[call("where", algebra.less(0, copy.present), source.offset, ZERO)]
+    to_read = cast(copy.present * source.dtype.itemsize, INT32)
     return Asm(f"{text}, %2;", copy.target, source, (to_read,), copy.mask, origin=copy.origin)
 
 
@@ -55,7 +54,7 @@ def meaning_of(asm: Asm) -> Statement | None:
         return AsyncWait(int(found[1]))
     found = re.fullmatch(r"cp\.async\.c[ag]\.shared\.global \[%0\], \[%1\], (\d+)(, %2)?;", asm.text)
     if found and isinstance(asm.target, Ref) and asm.source is not None:
-        size = Const(int(found[1]), INT32)
-        present = tuple(call("equal", to_read, size) for to_read in asm.inputs)
-        return AsyncCopy(asm.target, asm.source, asm.mask, size.value // asm.source.dtype.itemsize, present, asm.origin)
+        itemsize = asm.source.dtype.itemsize
+        present = call("index_div", cast(asm.inputs[0], INDEX), as_expr(itemsize)) if asm.inputs else None
+        return AsyncCopy(asm.target, asm.source, asm.mask, int(found[1]) // itemsize, present, asm.origin)
     return None

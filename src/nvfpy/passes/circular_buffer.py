@@ -10,24 +10,23 @@
 
 Groups past the end are empty but still committed, so one wait serves every iteration. `raw_sync` puts a barrier after
 it, which also frees the slot that the next copy fills. A tile that cannot be cut into aligned pieces of 4 bytes or
-more, each wholly in or out of bounds, keeps its mark, and `loop_rotation` runs it ahead through registers.
+more keeps its mark, and `loop_rotation` runs it ahead through registers.
 """
 
 from collections.abc import Iterator
 
 from attrs import evolve
 
-from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant, repeat
 from nvfpy.ir.dependence import own_effects
-from nvfpy.ir.expr import ZERO, Expr, Ref, as_expr, counter, substitute, substitution
+from nvfpy.ir.expr import ONE, ZERO, Expr, Ref, Var, as_expr, call, counter, substitution
 from nvfpy.ir.kernel import AsyncCommit, AsyncCopy, AsyncWait, For, KernelIR, Load, Statement, Store
 from nvfpy.ir.prefetch import Nest, marked_loads, replaced
 from nvfpy.ir.rings import in_slot, ring_of
 from nvfpy.ir.traverse import map_all_expressions, map_expressions, rewrite, walk
 
-_MIN_BYTES = 4
+_COPY_BYTES = (16, 8, 4)
 
 
 def circular_buffer(kernel: KernelIR) -> KernelIR:
@@ -75,24 +74,37 @@ def _store_to_tile(loop: For, load: Load) -> Store | None:
 
 def _copies(loops: tuple[For, ...], load: Load, store: Store) -> Iterator[Nest]:
     """The ways to do a load and its store as one asynchronous copy, widest first."""
-    present, itemsize = tuple(guard for guard in load.mask if guard not in store.mask), load.source.dtype.itemsize
-    copy = AsyncCopy(store.target, load.source, store.mask, present=present, origin=load.origin)
-    if loops and loops[-1].kind == "vector":
-        *outer, vector = loops
-        extent = constant(vector.extent)
-        for width in (size // itemsize for size in (VECTOR_BYTES, 8, _MIN_BYTES) if size > itemsize):
-            if extent % width:
-                continue
-            chunk, lane = counter("chunk", extent // width), counter("lane", width)
-            start = chunk * width if extent > width else ZERO
-            lanes = substitution({vector.index: start + lane})
-            aligned = all(
-                algebra.slope(offset, lane) == 1 and algebra.multiple_of(substitute(offset, {lane: ZERO})) % width == 0
-                for offset in (lanes(copy.source.offset), lanes(copy.target.offset))
-            )
-            if aligned and all(algebra.is_uniform(lanes(guard), lane) for guard in load.mask):
-                wide = map_expressions(evolve(copy, width=width), substitution({vector.index: start}))
-                chunks = [For(chunk, as_expr(extent // width), (), "unroll")] * (extent > width)
-                yield Nest((*outer, *chunks), wide)  # type: ignore[arg-type]
-    if itemsize >= _MIN_BYTES:
-        yield Nest(tuple(evolve(inner, kind="unroll") for inner in loops), copy)
+    itemsize = load.source.dtype.itemsize
+    *outer, vector = loops if loops and loops[-1].kind == "vector" else (*loops, For(counter("lane", 1), ONE, ()))
+    extent = constant(vector.extent)
+    for width in (size // itemsize for size in _COPY_BYTES if size >= itemsize):
+        if extent % width:
+            continue
+        chunk, lane = counter("chunk", extent // width), counter("lane", width)
+        lanes = substitution({vector.index: (chunk * width if extent > width else ZERO) + lane})
+        first = substitution({lane: ZERO})
+        source, target, mask = lanes(load.source), lanes(store.target), tuple(map(lanes, store.mask))
+        assert isinstance(source, Ref) and isinstance(target, Ref)
+        present = _leading_lanes([lanes(guard) for guard in load.mask if guard not in store.mask], lane, width)
+        aligned = width == 1 or all(
+            algebra.slope(ref.offset, lane) == 1 and algebra.multiple_of(first(ref.offset)) % width == 0
+            for ref in (source, target)
+        )
+        if present and aligned and all(width == 1 or algebra.is_uniform(guard, lane) for guard in mask):
+            copy = AsyncCopy(target, source, mask, width, None if present is as_expr(width) else present, load.origin)
+            chunks = [For(chunk, as_expr(extent // width), (), "unroll")] * (extent > width)
+            yield Nest((*outer, *chunks), map_expressions(copy, first))  # type: ignore[arg-type]
+
+
+def _leading_lanes(guards: list[Expr], lane: Var, width: int) -> Expr | None:
+    """How many lanes pass the guards, if those always come first."""
+    count, uniform = as_expr(width), []
+    for guard in guards:
+        room = algebra.margin(guard)
+        if width == 1 or algebra.is_uniform(guard, lane):
+            uniform.append(guard)
+        elif room is not None and algebra.slope(room, lane) == -1:
+            count = call("minimum", count, call("maximum", room + 1, ZERO))
+        else:
+            return None
+    return call("where", algebra.all_of(uniform), count, ZERO) if uniform else count

@@ -18,7 +18,7 @@ from nvfpy.dtypes import INT32
 from nvfpy.errors import ScheduleError
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import each_element, elements, update
-from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, call, cast
+from nvfpy.ir.expr import TRUE, ZERO, Buffer, Expr, Ref, Var, call, cast
 from nvfpy.ir.grid_collectives import Crew, block_team, number_blocks_by_ticket, work_buffers
 from nvfpy.ir.kernel import Barrier, Body, Exchange, If, KernelIR, Load, Partial, Statement, Store, Wait
 from nvfpy.ir.traverse import walk
@@ -51,7 +51,7 @@ def _take_turn(kernel: KernelIR, exchange: Exchange, rest: Body) -> Body:
     later, last = algebra.less(0, crew.part), algebra.equal(crew.part, crew.parts - 1)
     leader, keeper = algebra.equal(kernel.thread, 0), algebra.equal(team.member * team.lanes + team.lane, 0)
     # Until the last turn, only the thread that stores a state reads it, so no barrier is needed between the two.
-    reads = algebra.conditions([later, call("bitwise_or", keeper, last)])
+    reads = algebra.conditions([later, keeper if keeper is TRUE else call("bitwise_or", keeper, last)])
     writes = algebra.conditions([keeper, algebra.less(crew.part, crew.parts - 1)])
 
     def place(partial: Partial, element: Expr) -> list[Ref]:

@@ -29,7 +29,8 @@ def loop_rotation(kernel: KernelIR) -> KernelIR:
 def _rotate(loop: Statement) -> list[Statement] | None:
     if not isinstance(loop, For) or loop.kind != "serial" or not (marked := marked_loads(loop)):
         return None
-    nests, handovers = [], []
+    nests: list[Nest] = []
+    handovers: list[Statement] = []
     in_place: dict[Statement, list[Statement]] = {}
     for loops, load in marked:
         name = load.target.name if isinstance(load.target, Var) else load.target.buffer.name

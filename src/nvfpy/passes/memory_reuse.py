@@ -22,7 +22,8 @@ from nvfpy.ir.traverse import mentioned, rewrite, walk
 def memory_reuse(kernel: KernelIR) -> KernelIR:
     if "memory_reuse" not in kernel.requests:
         return kernel
-    lives, addresses = _phases(kernel), {}
+    lives = _phases(kernel)
+    addresses: dict[Buffer, int] = {}
 
     def end(buffer: Buffer) -> int:
         return addresses[buffer] + padded_bytes(buffer)

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nvfpy.ir import algebra
 from nvfpy.ir import kernel as ir
 from nvfpy.ir.collectives import constant
-from nvfpy.ir.expr import Buffer, Expr, Ref
+from nvfpy.ir.expr import Buffer, Expr, Ref, as_expr
 from nvfpy.sim.memory import Fault, Memory
 from nvfpy.sim.report import by_warp
 from nvfpy.sim.threads import Launch, Threads
@@ -197,26 +196,29 @@ class Accesses(Threads):
         if self.idle:
             return
         self.request(copy.target, copy.width)
-        wanted, present = self.active, self.value(algebra.all_of(copy.present))
-        self.active = self.narrowed(wanted, present)
+        wanted, present = self.active, self.value(copy.present or as_expr(copy.width))
+        self.active = self.narrowed(wanted, present > 0)
         if not self.idle:
             self.request(copy.source, copy.width)
-            source, start = self.locate(copy.source, copy.width)
-            self.note_bytes(copy.source, len(start) * copy.width, written=False)
-            self.start_copies(copy, source, start)
-        self.active = self.narrowed(wanted, ~present)
-        if not self.idle:
-            zeros = Memory("zeros", np.zeros(copy.width, copy.source.dtype.numpy), filled=True)
-            self.start_copies(copy, zeros, self.of_active(0))
-
-    def start_copies(self, copy: ir.AsyncCopy, source: Memory, start: np.ndarray) -> None:
-        (target, end), thread = self.locate(copy.target, copy.width), self.of_active(np.arange(self.size))
+        zeros = Memory("zeros", np.zeros(1, copy.source.dtype.numpy), filled=True)
         for step in range(copy.width):
-            self.clobber_others(copy.target.buffer, end + step)
-            target.write(end + step, source.read(start + step, self.ids[thread]), self.ids[thread])
-            source.hold(start + step, 1, readable=True)
-            target.hold(end + step, 1, readable=False)
-            self.in_flight.append(_Copies(source, target, thread, self.commits[thread], start + step, end + step))
+            source, target = (ref.buffer[ref.offset + step] for ref in (copy.source, copy.target))
+            self.active = self.narrowed(wanted, step < present)
+            if not self.idle:
+                memory, start = self.locate(source)
+                self.note_bytes(source, len(start), written=False)
+                self.start_copies(memory, start, target)
+            self.active = self.narrowed(wanted, step >= present)
+            if not self.idle:
+                self.start_copies(zeros, self.of_active(0), target)
+
+    def start_copies(self, source: Memory, start: np.ndarray, to: Ref) -> None:
+        (target, end), thread = self.locate(to), self.of_active(np.arange(self.size))
+        self.clobber_others(to.buffer, end)
+        target.write(end, source.read(start, self.ids[thread]), self.ids[thread])
+        source.hold(start, 1, readable=True)
+        target.hold(end, 1, readable=False)
+        self.in_flight.append(_Copies(source, target, thread, self.commits[thread], start, end))
 
     def async_commit(self, _: ir.AsyncCommit) -> None:
         self.commits = self.commits + (1 if self.active is None else self.active)

@@ -94,7 +94,8 @@ def _run_piece(
             raise SimulationError(f"kernel {kernel.name} leaves its semaphore {buffer.name} set for the next launch")
         if buffer.role == "profile":
             print_profile(kernel.name, kernel.watched, each.data)
-            for label, runs in zip(kernel.watched, each.data[1::2].tolist()) if counters else ():
+        if buffer.role == "profile" and counters is not None:
+            for label, runs in zip(kernel.watched, each.data[1::2].tolist()):
                 counters.runs_of[label] += runs
 
 

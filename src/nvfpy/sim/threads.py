@@ -96,7 +96,10 @@ class Threads:
         if isinstance(expr, Call):
             if expr.op.numpy is None:
                 raise ArgumentError(f"{expr.op.name} has no NumPy twin, so it cannot run on the simulator; give it one")
-            return expr.op.evaluate([self.value(operand) for operand in expr.operands], expr.dtype)
+            operands = [self.value(operand) for operand in expr.operands]
+            if expr.op.name in ("index_div", "index_mod") and not _is_power_of_two(expr.operands[1]):
+                operands[0] = np.where(operands[0] < 0, operands[0] + 2**32, operands[0])  # Unsigned, as printed.
+            return expr.op.evaluate(operands, expr.dtype)
         if isinstance(expr, Ref):
             return self.get(*self.register(expr))
         if expr not in self.values:
@@ -140,3 +143,7 @@ class Threads:
         """Until `allocation` has run, a buffer comes to be where it is first used."""
         if "allocated" in self.launch.promises:
             raise Fault(f"{buffer.name} is used but never allocated")
+
+
+def _is_power_of_two(expr: Expr) -> bool:
+    return isinstance(expr, Const) and expr.value & (expr.value - 1) == 0

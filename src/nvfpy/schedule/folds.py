@@ -1,0 +1,125 @@
+"""Emits a stage's reductions and scans: each thread's own part, then the exchange between threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nvfpy.dtypes import DType
+from nvfpy.ir.expr import Buffer, Expr, Ref, Var, array
+from nvfpy.ir.kernel import (
+    Accumulate,
+    Assign,
+    Binding,
+    Exchange,
+    Partial,
+)
+from nvfpy.schedule.placement import Placement
+from nvfpy.schedule.recipe import PARALLEL, TILE, Leaf
+from nvfpy.schedule.statements import Step
+from nvfpy.segment import stage as s
+
+
+class Folds(Placement):
+    def registers(self, name: str, dtypes: Sequence[DType], steps: Sequence[Step]) -> tuple[Ref, ...]:
+        shape: dict[Expr, int] = {step.var: self.constant(step.extent) for step in steps}
+        return tuple(array(name, dtype, "register", shape) for dtype in dtypes)
+
+    def over(self, fold: s.Fold, *roles: str) -> list[Leaf]:
+        return [leaf for leaf in self.with_role(*roles) if self.space.roots[leaf.axis] & fold.over]
+
+    def accumulate(self, position: int, fold: s.Fold, operands: tuple[Expr, ...], wave: int) -> None:
+        apart = [leaf for leaf in self.over(fold, *TILE) if leaf.axis in self.recipe.factored]
+        over = tuple(self.space.variables[leaf.axis] for leaf in self.over(fold, "serial", *TILE) if leaf not in apart)
+        name = fold.origin.name or fold.combiner.family
+        state = self.states[position] = self.registers(
+            name, fold.combiner.dtypes, self.tile(fold.axes) + self.steps(apart)
+        )
+        step = Accumulate(state, fold.combiner, operands, over, self.at.bounds(self.everything), origin=fold.origin)
+        self.region.add(step, self.tile(self.everything), wave)
+
+    def exchange(self, positions: list[int]) -> None:
+        folds = {at: fold for at in positions if isinstance(fold := self.values[at], s.Fold)}
+        if not folds:
+            return
+        self.region.flush()
+        for position, fold in folds.items():
+            apart = self.steps([leaf for leaf in self.over(fold, *TILE) if leaf.axis in self.recipe.factored])
+            if apart:
+                parts, tile = tuple(self.states[position]), self.tile(fold.axes)
+                state = self.states[position] = self.registers(fold.combiner.family, fold.combiner.dtypes, tile)
+                join = Accumulate(state, fold.combiner, parts, tuple(step.var for step in apart), merges=True)
+                self.region.append(join, tile + apart)
+        levels = PARALLEL if self.recipe.grid_method != "second_kernel" else ("thread", "cluster")
+        partials = [Partial(fold.combiner, _buffers(self.states[position])) for position, fold in folds.items()]
+        combined = self.over(next(iter(folds.values())), *levels)
+        self.communicate(partials, combined)
+        self.one_block_goes_on |= self.recipe.grid_method != "barrier" and any(
+            leaf.role == "block" for leaf in combined
+        )
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Put all that is queued in the open region behind us, so that what follows can share loops."""
+        self.region.flush()
+        self.held = {
+            at: held._replace(wave=0) if held.region is self.region else held for at, held in self.held.items()
+        }
+
+    def communicate(self, partials: Sequence[Partial], combined: list[Leaf]) -> None:
+        bindings = tuple(
+            Binding(self.space.variables[leaf.axis], self.space.extents[leaf.axis], leaf.role, leaf in combined)  # type: ignore[arg-type]
+            for leaf in self.with_role(*PARALLEL)
+        )
+        if combined:
+            self.region.append(Exchange(tuple(partials), bindings, self.recipe.grid_method))
+
+    def scan(self, position: int, fold: s.Fold, operands: tuple[Expr, ...]) -> None:
+        """Each thread scans its runs of neighbours; then what precedes each run is found and put in front of it."""
+        combiner, region, origin = fold.combiner, self.region, fold.origin
+        leaves, threads = self.over(fold, *TILE), self.over(fold, "thread")
+        between = [leaf for leaf in leaves if threads and self.outranks(leaf, threads[0])]
+        kept = self.tile(fold.axes & ~fold.over)
+        runs, within = kept + self.steps(between), self.steps([leaf for leaf in leaves if leaf not in between])
+
+        def snapshot(name: str, state: Sequence[Expr], tile: list[Step]) -> tuple[Var, ...]:
+            copies = tuple(Var(name, part.dtype) for part in state)
+            for copy, part in zip(copies, state):
+                region.add(Assign(copy, part, origin=origin), tile)
+            return copies
+
+        region.flush()
+        run = self.registers("run", combiner.dtypes, runs)
+        steps = tuple(step.var for step in within)
+        region.add(
+            Accumulate(run, combiner, operands, steps, self.at.bounds(self.everything), origin=origin), runs + within
+        )
+        result: Sequence[Expr] = snapshot("so_far", run, runs + within)
+        region.flush()
+        if threads:
+            before = self.registers("before", combiner.dtypes, runs)
+            self.communicate([Partial(combiner, _buffers(run), _buffers(before))], threads)
+            result = combiner.merge(*before, *result)
+        serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
+        if between or serial or blocks:
+            carry = self.registers("carry", combiner.dtypes, kept)
+            over = tuple(self.space.variables[leaf.axis] for leaf in serial + between)
+            start = Accumulate(carry, combiner, (), over, merges=True, origin=origin)
+            region.add(start, runs)
+            carried = snapshot("carried", carry, runs)
+            region.add(Accumulate(carry, combiner, run, over, merges=True, origin=origin), runs)
+            region.flush()
+            result = combiner.merge(*carried, *result)
+            if blocks:
+                earlier = self.registers("earlier", combiner.dtypes, kept)
+                self.communicate([Partial(combiner, _buffers(carry), _buffers(earlier))], blocks)
+                result = combiner.merge(*earlier, *result)
+        self.start_afresh()
+        self.states[position] = snapshot(origin.name or combiner.family, result, self.tile(self.everything))
+
+    def outranks(self, leaf: Leaf, other: Leaf) -> bool:
+        """Whether a step of `leaf` moves further along the row than one of `other`."""
+        return self.space.significance(leaf) < self.space.significance(other)
+
+
+def _buffers(state: Sequence[Expr]) -> tuple[Buffer, ...]:
+    return tuple(part.buffer for part in state if isinstance(part, Ref))

@@ -1,0 +1,75 @@
+"""Emits a stage's loads and stores, direct or through a shared tile."""
+
+from __future__ import annotations
+
+from nvfpy.ir import algebra
+from nvfpy.ir.expr import Expr, Ref, Var
+from nvfpy.ir.kernel import (
+    Assign,
+    AtomicAdd,
+    Load,
+    Store,
+)
+from nvfpy.schedule.placement import Held, Placement
+from nvfpy.schedule.shared_tiles import TileCopy
+from nvfpy.schedule.statements import COMPUTES, LOADS, STORES, Region
+from nvfpy.segment import stage as s
+
+
+class Transfers(Placement):
+    def tile_copy(self, position: int, value: s.Read | s.Write) -> TileCopy:
+        return TileCopy(
+            self.at, self.atom, self.tiles[position], value, self.buffers[value.tensor], self.thread, self.threads
+        )
+
+    def read(self, position: int, value: s.Read, region: Region, wave: int) -> None:
+        source, mask = Ref(self.buffers[value.tensor], *self.at.terms(value.at)), self.mask(value.axes, value.at)
+        prefetch = self.ahead.get(position)
+        if position in self.tiles:
+            if position not in self.copies:
+                self.copies[position] = self.tile_copy(position, value), region
+                with region.prefetching(prefetch):
+                    self.copies[position][0].fill(region, wave)
+            copy = self.copies[position][0]
+            source, mask, wave, prefetch = copy.own_element, copy.own_mask, wave + 2, None
+        var = Var(f"{value.origin.name}_in", value.dtype)
+        load = Load(var, source, mask, origin=value.origin, prefetch=prefetch)
+        region.add(load, self.access_tile(value.axes, source), wave, LOADS)
+        self.held[position] = Held(var, region, wave)
+
+    def write(self, position: int, value: s.Write, operands: tuple[Expr, ...], wave: int) -> None:
+        target, mask = Ref(self.buffers[value.tensor], *self.at.terms(value.at)), self.mask(value.axes, value.at)
+        copies = self.at.copies(value.axes)
+        # Of the blocks that share a reduction, one alone may have got here, or each may store to a place of its own.
+        if self.one_block_goes_on or any(isinstance(atom, s.BlockPart) for atom, _ in value.at.terms):
+            sharing = [self.space.variables[leaf.axis] for leaf in self.sharing_blocks()]
+            copies = tuple(index for index in copies if index not in sharing)
+        region = self.region
+        if value.mode != "store":
+            mask += (operands[1],)
+        if value.mode == "add":
+            region.add(
+                AtomicAdd(None, target, operands[0], mask, copies, origin=value.origin),
+                self.tile(value.axes),
+                wave,
+                STORES,
+            )
+            return
+        if position in self.tiles:
+            copy = self.tile_copy(position, value)
+            # All threads of a block drain the tile, whichever of them filled it.
+            lanes = {self.space.variables[leaf.axis] for leaf in self.with_role("thread")}
+            copy.drain(region, wave + 1, tuple(index for index in copies if lanes.isdisjoint(index.uses)))
+            copies = tuple(index for index in copies if not lanes.isdisjoint(index.uses))
+            target = copy.own_element
+            mask = algebra.conditions(copy.own_mask + self.at.bounds_below(self.tiles[position].axes))
+        tile = self.access_tile(value.axes, target)
+        result = operands[0]
+        if tile and tile[-1].is_vector:  # Gathers the vector in neighbouring registers.
+            result = Var(f"{value.origin.name}_out", value.dtype)
+            plain = [step._replace(is_vector=False) for step in tile]
+            in_order = plain == self.tile(value.axes)
+            wave += not in_order and position not in self.tiles
+            region.add(Assign(result, operands[0], origin=value.origin), plain, wave, COMPUTES)
+        store = Store(target, result, mask, copies=copies, may_collide=value.mode == "set", origin=value.origin)
+        region.add(store, tile, wave, STORES)

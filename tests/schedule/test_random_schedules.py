@@ -1,0 +1,54 @@
+"""Any sequence of verbs is either refused or gives NumPy's answer, with no report from the simulator."""
+
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_schedules import Program, Scheduler, assert_matches_numpy, jitted
+
+import nvfpy as nv
+
+
+def check(random):
+    program, scheduler = Program(random), Scheduler(random)
+    try:
+        assert_matches_numpy(program, jitted(program, scheduler))
+    except Exception as error:
+        raise AssertionError(f"{program}\n{scheduler}") from error
+
+
+@pytest.mark.parametrize("shard", range(8))
+@settings(max_examples=settings().max_examples // 3)
+@given(seed=st.integers(0, 2**32))
+def test_a_random_schedule_gives_numpys_answer(shard, seed):
+    check(Random(f"{shard} {seed}"))
+
+
+@pytest.mark.gpu
+def test_sample_for_the_sanitizer():
+    """Few enough to run under `compute-sanitizer --tool memcheck` and `--tool racecheck`."""
+    for seed in range(60):
+        check(Random(seed))
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])
+def test_random_schedules_compile(arch):
+    for seed in range(6):
+        random = Random(f"{arch} {seed}")
+        program = Program(random)
+        kernels = jitted(program, Scheduler(random)).lower(*program.arrays, arch=arch).kernels
+        assert all(kernel.cubin.startswith(b"\x7fELF") for kernel in kernels)
+
+
+def test_the_draws_reach_every_verb_and_method():
+    calls = ""
+    for seed in range(60):
+        random = Random(seed)
+        program, scheduler = Program(random), Scheduler(random)
+        jitted(program, scheduler).lower(*program.arrays, arch="sm_90")
+        calls += repr(scheduler)
+    verbs = {name for name in dir(nv.Schedule) if not name.startswith("_") and callable(getattr(nv.Schedule, name))}
+    wanted = [f"{verb}(" for verb in verbs - {"automatic", "reset", "recompute", "loads_ahead", "instrument"}]
+    wanted += ["'cluster'", "'shared'", "'registers'", "last_block", "second_kernel", "in_turn", "'barrier'"]
+    assert [word for word in wanted if word not in calls] == []

@@ -1,0 +1,120 @@
+"""An illegal request is refused at its call, says what would work, and changes nothing."""
+
+import pytest
+from schedule_kit import block_walks_rows, blocks_share_rows, centre, row_sums, running_sums, scheduled
+
+import nvfpy as nv
+
+
+def last_nonzero(xp, x):
+    return xp.reduce(x, lambda a, b: xp.where(b != 0, b, a), 0, axis=1)
+
+
+def in_place(xp, x):
+    x -= xp.sum(x, axis=1, keepdims=True)
+
+
+def lower(function, schedule, shape=(8, 256), arch="sm_90"):
+    return scheduled(function, schedule).lower(nv.spec(shape, "float32"), arch=arch)
+
+
+def nothing(s):
+    return s.axes[1]
+
+
+def halves(s):
+    return s.split(s.axes[1], parts=2)
+
+
+def rotating(s):
+    s.rotate(walk := block_walks_rows(s))
+    return walk
+
+
+def waiting_blocks(s):
+    blocks_share_rows(s, "barrier")
+
+
+def clustered(s):
+    ranks, rest = halves(s)
+    s.bind(ranks, "cluster")
+    s.across_blocks("in_turn")
+    return rest
+
+
+def threads_inside(s):
+    outer, inner = halves(s)
+    s.bind(inner, "thread")
+    return outer
+
+
+def unrolled(s):
+    s.unroll(inner := halves(s)[1])
+    return inner
+
+
+@pytest.mark.parametrize(
+    ("function", "prepare", "request_", "reason"),
+    [
+        (centre, nothing, lambda s, row: s.bind(row, "block"), r"waits for its sum; use a cluster, or first across_"),
+        (centre, waiting_blocks, lambda s, _: s.across_blocks("in_turn"), "waits for its sum"),
+        (row_sums, clustered, lambda s, rest: s.bind(rest, "block"), "does not go with clusters"),
+        (row_sums, nothing, lambda s, _: s.across_blocks("atomics"), "the methods are .*in_turn"),
+        (running_sums, halves, lambda s, two: s.bind(two[0], "cluster"), "takes its elements in order"),
+        (running_sums, lambda s: blocks_share_rows(s, "last_block"), lambda s, _: s.across_blocks("barrier"), "scan"),
+        (running_sums, halves, lambda s, two: s.merge(two[1], two[0]), "only neighbours"),
+        (last_nonzero, threads_inside, lambda s, outer: s.unroll(outer), "takes its elements in order"),
+        (last_nonzero, unrolled, lambda s, inner: s.factor(inner), "takes its elements in order"),
+        (row_sums, lambda s: s.resident(16), lambda s, _: s.bind(s.axes[1], "thread"), "at most 8 blocks"),
+        (row_sums, lambda s: s.bind(s.axes[1], "thread"), lambda s, _: s.resident(9), "at most 8 blocks"),
+        (row_sums, nothing, lambda s, _: s.rotate(s.axes[0]), r"Some can along \[j1\(256\)\]"),
+        (row_sums, nothing, lambda s, _: s.rotate(s.axes[0], *s.loads), "its innermost serial loop is j1"),
+        (row_sums, nothing, lambda s, row: s.rotate(row, *s.stores), "only loads run ahead"),
+        (in_place, nothing, lambda s, row: s.rotate(row, *s.loads), "also writes that array"),
+        (centre, rotating, lambda s, walk: s.split(walk, 2), "shape the loops first"),
+        (centre, unrolled, lambda s, inner: s.alternate(inner), "The serial axes are"),
+        (row_sums, nothing, lambda s, row: s.circular_buffer(row, stages=1), "an int from 2 to 8"),
+        (row_sums, nothing, lambda s, _: s.instrument("shuffles"), "choose from .*barriers"),
+        (row_sums, nothing, lambda s, _: s.merge([]), "not one of the current axes"),
+    ],
+)
+def test_a_verb_refuses_at_the_call(function, prepare, request_, reason):
+    def schedule(s):
+        prepared = prepare(s)
+        before = repr(s), s._grid_method, s._resident_blocks
+        with pytest.raises(nv.ScheduleError, match=reason):
+            request_(s, prepared)
+        assert (repr(s), s._grid_method, s._resident_blocks) == before
+        s.automatic()
+
+    assert lower(function, schedule).kernels
+
+
+def test_asynchronous_copies_need_sm_80():
+    with pytest.raises(nv.ScheduleError, match=r"need sm_80, not sm_75; rotate\(\) it"):
+        lower(row_sums, lambda s: s.circular_buffer(s.axes[1]), arch="sm_75")
+
+
+def test_a_grid_barrier_needs_every_block_resident():
+    def resident(s):
+        waiting_blocks(s)
+        s.resident(2)
+
+    with pytest.raises(nv.ScheduleError, match="only 132 are sure to be"):
+        lower(centre, waiting_blocks, shape=(34, 256))
+    assert lower(centre, resident, shape=(34, 256)).kernels[0].grid[0] == 136
+
+
+def test_blocks_cannot_take_turns_inside_a_loop():
+    with pytest.raises(nv.ScheduleError, match="cannot stay serial while blocks share a sum by 'in_turn'"):
+        lower(row_sums, lambda s: blocks_share_rows(s, "in_turn", rows_in_turn=True))
+
+
+def test_too_much_shared_memory_is_refused_before_lowering():
+    def ring(stages):
+        return lambda s: s.circular_buffer(block_walks_rows(s), stages=stages)
+
+    (kernel,) = lower(centre, ring(7), shape=(8, 8192)).kernels
+    assert 7 * 8192 * 4 < kernel.code.ir.shared_bytes <= 227 << 10
+    with pytest.raises(nv.ScheduleError, match=r"needs 262\d\d\d bytes of shared memory"):
+        lower(centre, ring(8), shape=(8, 8192))
