@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import lru_cache
 
 from nvfpy.codegen import cache, entries
@@ -127,12 +128,13 @@ def compile_all(codes: Iterable[Code]) -> None:
                 show(f"lowering kernel {number} of {len(missing)}")
                 key = (code.source, code.arch)
                 if key not in compiles:
-                    compiles[key] = pool.submit(getattr, code, "binary")
+                    with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
+                        compiles[key] = pool.submit(getattr, code, "binary")
             while running := wait(compiles.values(), timeout=0.25).not_done:
                 show(f"compiled {len(compiles) - len(running)} of {len(compiles)} kernels")
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     for each in compiles.values():
         each.result()
-    for code in missing:  # Those with the same text as another.
+    for code in missing:  # Those that the pool did not get.
         _ = code.binary

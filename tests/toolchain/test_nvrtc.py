@@ -107,6 +107,13 @@ def test_threads_share_one_lowering_and_one_compile(restart):
     assert (nv.stats().lowerings, nv.stats().compiles) == (before.lowerings + 1, before.compiles + 1)
 
 
+def test_compiling_goes_on_while_python_shuts_down(restart, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    (code,) = codes_of(lambda x: x + x)
+    compile_all([code])
+    assert code.recall()
+
+
 def test_a_failed_compile_is_raised_and_can_be_tried_again(restart, monkeypatch):
     codes = codes_of(lambda x: x + x)
     with monkeypatch.context() as patch, pytest.raises(nv.Error, match="no-such-option"):
