@@ -52,8 +52,8 @@ class HostLibrary:
     """The kernels of several programs, from one run of the compiler."""
 
     def __init__(self, programs, directory):
-        if shutil.which("g++") is None:
-            pytest.skip("needs g++")
+        if not shutil.which("g++") or int(subprocess.check_output(["g++", "-dumpversion"]).split(b".")[0]) < 12:
+            pytest.skip("needs g++ 12 or later, for _Float16")
         kernels = [kernel for program in programs for kernel in program.kernels]
         self.names = {kernel: f"run{number}" for number, kernel in enumerate(kernels)}
         parts = [SHIM]

@@ -6,8 +6,10 @@ order of summation exact.
 
 import math
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from hard_cases import placed
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
@@ -36,11 +38,21 @@ def make_array(shape, dtype, order, steps, skip, seed):
     return placed(np.asarray(data), skip).transpose(np.argsort(order))[(*[slice(None, None, s) for s in steps], ...)]
 
 
+def scatter_add(x, indices, values, axis):
+    result, where = x.copy(), list(np.indices(indices.shape))
+    where[axis] = indices
+    np.add.at(result, tuple(where), values)
+    return result
+
+
+NUMPY = SimpleNamespace(**vars(np), scatter_add=scatter_add)
+
+
 class Program:
     """Grows line by line. NumPy runs each line at once, which gives the shapes and rejects what it would refuse."""
 
-    def __init__(self, random):
-        self.random, self.extents = random, random.choice(EXTENTS)
+    def __init__(self, random, extents):
+        self.random, self.extents = random, extents
         self.dtypes = random.sample(DTYPES, 2)
         self.arguments, self.lines, self.values = {}, [], {}
         shape = [self.extent() for _ in range(random.randint(1, 4))]
@@ -145,10 +157,17 @@ class Program:
         if self.chance(50):
             return f"xp.take({x}, {self.indices([self.extent()], shape[axis])}, axis={axis})"
         picked = (*shape[:axis], self.extent(), *shape[axis + 1 :])
-        return f"xp.take_along_axis({x}, {self.indices(picked, shape[axis])}, axis={axis})"
+        indices = self.indices(picked, shape[axis])
+        if self.chance(50):
+            return f"xp.take_along_axis({x}, {indices}, axis={axis})"
+        base, values = (f"xp.astype({self.whole(name)}, xp.int32)" for name in (x, self.fitting(picked, True)))
+        return f"xp.scatter_add({base}, {indices}, {values}, axis={axis})"
 
     def reduce(self, x, shape):
         axes, keep = self.axes(shape), self.chance(50)
+        if self.chance(15):
+            a, b = (f"xp.astype({self.whole(name)}, xp.int64)" for name in (x, self.fitting((shape[-1], 3), True)))
+            return self.random.choice([f"{a} @ {b}", f"xp.prod({a} | 1, axis={axes})"])
         name = self.random.choice(["sum", "sum", "max", "min", "any", "count_nonzero", "argmax", "argmin"])
         axis = self.random.choice([axes[0], None]) if name.startswith("arg") else axes
         return f"xp.{name}({self.whole(x)}, axis={axis}, keepdims={keep})"
@@ -195,9 +214,9 @@ class Program:
             overlaps = step == self.scatter and any(np.may_share_memory(self.values[x], v) for v in others)
             if overlaps or ("c" in dtypes and len(dtypes) > 1) or ("f" in dtypes and dtypes & set("iu")):
                 return
-            exec(line, {"xp": np}, dict(self.values))
+            exec(line, {"xp": NUMPY}, dict(self.values))
             self.lines.append(line)
-        elif (value := np.asarray(eval(line, {"xp": np}, self.values))).size <= MAX_ELEMENTS:
+        elif (value := np.asarray(eval(line, {"xp": NUMPY}, self.values))).size <= MAX_ELEMENTS:
             self.values[name := f"v{len(self.lines)}"] = value
             self.lines.append(f"{name} = {line}" if value.ndim else f"{name} = xp.asarray({line})")
 
@@ -207,9 +226,9 @@ class Program:
         return f"def program({', '.join(self.arguments)}):\n{body}"
 
 
-def draw_program(random):
+def draw_program(random, extents):
     """Its text, the arguments of `make_array` for each of its own, and whether to compile for static shapes."""
-    program = Program(random)
+    program = Program(random, extents)
     for _ in range(random.randint(2, 10)):
         with suppress(TypeError, ValueError, IndexError), np.errstate(all="ignore"):
             program.grow()
@@ -218,7 +237,7 @@ def draw_program(random):
 
 def check_program(text, recipes, static_shapes):
     results = []
-    for xp, wrap in ((np, np.errstate(all="ignore")), (nv, nv.jit(math="strict", static_shapes=static_shapes))):
+    for xp, wrap in ((NUMPY, np.errstate(all="ignore")), (nv, nv.jit(math="strict", static_shapes=static_shapes))):
         exec(text, scope := {"xp": xp})
         arguments = [make_array(*recipe) for recipe in recipes]
         results.append([*wrap(scope["program"])(*arguments), *arguments])
@@ -226,8 +245,30 @@ def check_program(text, recipes, static_shapes):
         np.testing.assert_array_equal(got, want, strict=True)
 
 
-@settings(max_examples=settings().max_examples * 5)
-@given(st.randoms(use_true_random=False).map(draw_program))
-def test_a_random_program_equals_numpy(program):
-    note(program[0])
+@pytest.mark.parametrize("extents", EXTENTS, ids=str)
+@settings(max_examples=settings().max_examples // 2)
+@given(random=st.randoms(use_true_random=False))
+def test_a_random_program_equals_numpy(extents, random):
+    program = draw_program(random, extents)
+    note("{}recipes, static_shapes = {}, {}".format(*program))
     check_program(*program)
+
+
+def statistics(xp, x, axis):
+    over = {"axis": axis, "keepdims": True}
+    powers = xp.exp(x - xp.max(x, **over))
+    normalized = (x - xp.mean(x, **over)) / xp.sqrt(xp.var(x, **over) + 1)
+    return powers / xp.sum(powers, **over), normalized, xp.std(x, axis=axis), xp.sum(x * x, axis=axis)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(st.randoms(use_true_random=False), st.sampled_from([each for each in EXTENTS if 0 not in each]))
+def test_statistics_over_random_axes_and_layouts_are_accurate(random, extents):
+    program = Program(random, extents)
+    shape, _, *layout = program.arguments["x0"]
+    dtype, axis = random.choice(["float32", "float64"]), program.axes(shape)
+    x = make_array(shape, dtype, *layout)
+    x[...] = x / 3 + 5
+    tolerance = 32 * np.finfo(dtype).eps
+    for got, want in zip(nv.jit(lambda x: statistics(nv, x, axis))(x), statistics(np, x.astype(np.longdouble), axis)):
+        np.testing.assert_allclose(got, want.astype(dtype), tolerance, tolerance, strict=True)

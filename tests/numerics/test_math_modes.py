@@ -1,5 +1,7 @@
 """What `math=` allows, and that the cheaper functions keep their promise."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,14 @@ def test_only_a_product_with_one_use_is_contracted():
     assert "fmaf" not in source(lambda a, b: (a * b - a, a * b))
     assert "fmaf" not in source(lambda a, b: (nv.sum(a * b, axis=0), a * b))
     assert "fmaf" not in source(lambda a, b: (a * b - a, nv.sum(a * a, axis=1)), "strict")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_contracted_product_rounds_once(dtype):
+    a, b, c = np.random.default_rng(0).standard_normal((3, 4000)).astype(dtype)
+    c[::2] = -(a * b)[::2]
+    exact = [float(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z))) for x, y, z in zip(a, b, c)]
+    np.testing.assert_array_equal(nv.jit(lambda a, b, c: a * b + c)(a, b, c), np.array(exact, dtype))
 
 
 @pytest.mark.parametrize(

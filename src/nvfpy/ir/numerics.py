@@ -47,8 +47,22 @@ def erfinv(y: float) -> float:
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    wider = np.float64 if a.dtype == np.float32 else np.longdouble
-    return np.multiply(a, b, dtype=wider) + c
+    if a.dtype == np.float32:
+        return np.multiply(a, b, dtype=np.float64) + c
+    # Dekker's exact product and Knuth's exact sum, which leave only the last addition to round.
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    total = product + c
+    taken = total - product
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    lost = lost + ((product - (total - taken)) + (c - taken))
+    in_range = np.isfinite(lost) & (np.abs(product) > 1e-290)
+    return np.where(in_range, total + lost, np.multiply(a, b, dtype=np.longdouble) + c)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
 
 
 def round_to_odd(x: Any) -> Any:
@@ -121,6 +135,19 @@ def box_muller(radial: Any, angular: Any) -> Any:
     return np.sqrt(exponent * number(-1.3862943611198906) - 4 * ratio * series) * (angle * sine)
 
 
+def _as_printed(dividend: Any, divisor: Any) -> Any:
+    """A kernel divides unsigned, except by a power of two. So the simulator, too, gets nonsense below zero."""
+    return dividend + np.where((dividend < 0) & (divisor & (divisor - 1) != 0), 1 << 32, 0)
+
+
+def index_div(dividend: Any, divisor: Any) -> Any:
+    return _as_printed(dividend, divisor) // divisor
+
+
+def index_mod(dividend: Any, divisor: Any) -> Any:
+    return _as_printed(dividend, divisor) % divisor
+
+
 def magic_shift(divisor: int) -> int:
     return (int(divisor) - 1).bit_length()
 
@@ -131,6 +158,7 @@ def magic_multiplier(divisor: int) -> int:
 
 
 def magic_div(number: Any, multiplier: Any, shift: Any) -> Any:
+    number = number & 0xFFFFFFFF  # Unsigned, as in the kernel.
     return (((number * int(multiplier)) >> 32) + number) >> shift
 
 

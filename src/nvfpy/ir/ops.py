@@ -141,8 +141,8 @@ _op("philox", {"x": "philox({0}, {1}, {2}, {3})"}, numerics.philox_word, result=
 _op("box_muller", {"f": "box_muller({0}, {1})"}, numerics.box_muller, cost=50)
 
 # Index arithmetic. Dividends are negative only where a mask discards the result, or the divisor is a power of two.
-_op("index_div", {"x": "(index_t)((uindex_t){0} / (uindex_t){1})"}, np.floor_divide)
-_op("index_mod", {"x": "(index_t)((uindex_t){0} % (uindex_t){1})"}, np.remainder)
+_op("index_div", {"x": "(index_t)((uindex_t){0} / (uindex_t){1})"}, numerics.index_div)
+_op("index_mod", {"x": "(index_t)((uindex_t){0} % (uindex_t){1})"}, numerics.index_mod)
 _op("magic_div", {"x": "magic_div({0}, {1}, {2})"}, numerics.magic_div)
 _op("magic_multiplier", {}, numerics.magic_multiplier, result=lambda _: UINT32)  # Host only.
 _op("magic_shift", {}, numerics.magic_shift, result=lambda _: INDEX)  # Host only.

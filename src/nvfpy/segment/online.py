@@ -25,8 +25,8 @@ def use_online_softmax(graph: Graph, gpu: Gpu) -> Graph:
     joint: dict[Node, Node] = {}
 
     def rule(old: Node, node: Node) -> Node | None:
-        if old in combiners:
-            joint[old] = evolve(node, combiner=combiners[old])  # type: ignore[misc]
+        if isinstance(node, Reduce) and old in combiners:
+            joint[old] = evolve(node, combiner=combiners[old])
             return joint[old]
         if isinstance(old, Result) and old.operands[0] in maximum_of:
             return _sum_from(joint[maximum_of[old.operands[0]]], old)
@@ -63,5 +63,6 @@ def _match(total: Reduce) -> tuple[Reduce, Combiner] | None:
 
 def _behind_views(node: Node, at: forms.Form) -> tuple[Node, forms.Form]:
     while isinstance(node, View):
-        node, at = node.operands[0], forms.through(at, node.dims, node.offset)
+        at = forms.through(at, node.dims, node.offset)
+        node = node.operands[0]
     return node, at
