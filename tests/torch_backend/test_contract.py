@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch_kit import compiled
 
 import nvfpy as nv
@@ -118,6 +119,17 @@ def test_cheap_values_are_recomputed_rather_than_saved(graphs, randn):
         y = compiled(lambda x: x.cos().cos().cos())(x)
     assert [tensor.data_ptr() for tensor in saved] == [x.data_ptr()]
     assert_close(torch.autograd.grad(y.sum(), x), torch.autograd.grad(x.cos().cos().cos().sum(), x))
+
+
+def test_checkpointing_inference_mode_and_branches(graphs, randn):
+    def block(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x * 2,)) + 1
+
+    x = randn(4, 4, requires_grad=True)
+    with torch.inference_mode():
+        assert_close(compiled(block, fullgraph=True)(x), (torch.sin if x.sum() > 0 else torch.cos)(x * 2) + 1)
+    dropped = compiled(lambda x: checkpoint(lambda x: F.dropout(x.exp()), x, use_reentrant=False))(x)
+    assert_close(torch.autograd.grad(dropped.sum(), x)[0], dropped)  # The mask that is drawn again is the same.
 
 
 def test_gradients_arrive_in_any_layout(graphs, randn):

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from nvfpy.interop.torch_backend.lowerings import LOWERINGS
 
@@ -29,5 +29,5 @@ _LEFT_WHOLE = (
 @cache
 def decompositions() -> dict[Any, Callable]:
     extra = get_decompositions([getattr(aten, name) for name in _ALSO_SPLIT if hasattr(aten, name)])
-    table = {**core_aten_decompositions(), **extra}
+    table = {**_core_aten_decompositions_post_autograd(), **extra}
     return {op: split for op, split in table.items() if op not in LOWERINGS and not op.__name__.startswith(_LEFT_WHOLE)}

@@ -15,7 +15,7 @@ from nvfpy.errors import ArgumentError
 from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.decompositions import decompositions
 from nvfpy.interop.torch_backend.host import host_function
-from nvfpy.interop.torch_backend.kinds import Kind, fusing_device
+from nvfpy.interop.torch_backend.kinds import Kind, fusing_device, is_simulating
 from nvfpy.interop.torch_backend.overlap import ArgumentsOverlap, refusing_overlap
 from nvfpy.interop.torch_backend.padding import pad_matrix_products
 from nvfpy.interop.torch_backend.partition import partition
@@ -92,8 +92,9 @@ def _pad(module: GraphModule) -> GraphModule:
 def _compile(module: GraphModule, options: dict[str, Any], is_recorded: bool) -> Callable:
     device = fusing_device(module.graph)
     parts = partition(module.graph, device, fuses_draws=not is_recorded)  # Only torch's draws change between replays.
+    options = options | {"device": "sim" if is_simulating() else str(device)}
     run = host_function(module, parts, device, options)
-    if device is not None and device.type == "cuda":
+    if device is not None and not is_simulating():
         precompile(parts, device, options)
     if log.isEnabledFor(logging.INFO):
         ops = [node for node in parts.kinds if node.op == "call_function" and not meta.is_getitem(node)]

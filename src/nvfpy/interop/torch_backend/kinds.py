@@ -29,7 +29,11 @@ def fusing_device(graph: Graph) -> torch.device | None:
     gpus = Counter(tensor.device for node in graph.nodes for tensor in meta.tensors(node) if tensor.is_cuda)
     if gpus:
         return gpus.most_common(1)[0][0]
-    return torch.device("cpu") if os.environ.get("NVFPY_DEVICE") == "sim" else None
+    return torch.device("cpu") if is_simulating() else None
+
+
+def is_simulating() -> bool:
+    return os.environ.get("NVFPY_DEVICE") == "sim"
 
 
 def classify(graph: Graph, device: torch.device | None, fuses_draws: bool) -> dict[Node, Kind]:

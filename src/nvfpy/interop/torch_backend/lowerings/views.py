@@ -25,13 +25,20 @@ def squeeze(dtype: Any, x: Any, dim: Any = None) -> Any:
     return nv.reshape(x, tuple(size for axis, size in enumerate(x.shape) if size != 1 or axis not in named))
 
 
+def _walk(tensor: Any) -> list[tuple[Any, Any]]:
+    """The (extent, stride) of each run of axes that steps evenly through memory."""
+    runs: list[tuple[Any, Any]] = []
+    for extent, stride in zip(tensor.shape, tensor.stride()):
+        if not statically_known_true(extent == 1):
+            joins = runs and statically_known_true(runs[-1][1] == extent * stride)
+            runs.append((runs.pop()[0] * extent if joins else extent, stride))
+    return runs
+
+
 def _only_reshapes(node: Node) -> bool:
-    """torch's decompositions use `as_strided` to set the strides of unit axes."""
-    source, result = meta.value(node.args[0]), meta.value(node)
-    layouts = [
-        [each for each in zip(t.shape, t.stride()) if not statically_known_true(each[0] == 1)] for t in (source, result)
-    ]
-    return argument(node, "storage_offset") is None and statically_known_true(sym_eq(*layouts))
+    """torch's decompositions use `as_strided` for that, and to set the strides of unit axes."""
+    same_walk = sym_eq(_walk(meta.value(node.args[0])), _walk(meta.value(node)))
+    return argument(node, "storage_offset") is None and statically_known_true(same_walk)
 
 
 lowers("as_strided", "view", _only_reshapes)(lambda dtype, x, size, *_: nv.reshape(x, sizes(size)))
