@@ -51,15 +51,37 @@ def test_cheaper_functions_are_used_only_where_rounding_hides_them(function, mat
     assert ("_approx" in source(function, math)) == approximates
 
 
+@pytest.mark.parametrize(
+    ("divisor", "is_positive"),
+    [
+        (lambda b: 1 + nv.exp(-b), True),
+        (lambda b: b * b + 1e-6, True),
+        (lambda b: 1 + nv.exp(half(b)), True),
+        (lambda b: half(abs(b) + 1e-20), False),
+        (lambda b: abs(b) + 1e-35, False),
+        (lambda b: nv.exp(b) - 1, False),
+        (lambda b: b * -b + 1, False),
+        (lambda b: 1 + b, False),
+    ],
+)
+def test_a_division_drops_its_range_tests_only_for_a_divisor_that_is_never_tiny(divisor, is_positive):
+    function = nv.jit(lambda a, b: a / divisor(b), math="fast")
+    assert ("divide_by_positive" in function.lower(X, X).kernels[0].source) == is_positive
+
+
 def test_cheaper_functions_keep_16_bits_and_special_values():
     limits = np.finfo(np.float32)
     sizes = np.array([0, np.inf, limits.max, *np.geomspace(1e-45, 3e38, 90), *np.linspace(0.1, 104, 60)], np.float32)
     a = np.concatenate([sizes, -sizes, np.float32([np.nan])])
-    results = nv.jit(lambda a, b: (nv.exp(b), nv.sqrt(b), a / b), math="fast")(a[:, None], a.copy())
+
+    def functions(xp, a, b):
+        return xp.exp(b), xp.sqrt(b), a / b, a / (abs(b) + 2.0**-100), xp.tanh(b), xp.tanh(b * 0.01)
+
+    results = nv.jit(lambda a, b: functions(nv, a, b), math="fast")(a[:, None], a.copy())
     with np.errstate(all="ignore"):
-        for got, want in zip(results, (np.exp(a), np.sqrt(a), a[:, None] / a), strict=True):
+        for got, want in zip(results, functions(np, a[:, None], a), strict=True):
             got, want = (
                 np.clip(x, -limits.max, limits.max) for x in (got, want)
             )  # At the very edge, either may overflow.
             np.testing.assert_allclose(got, want, rtol=2.0**-16, atol=2 * float(limits.smallest_subnormal))
-    assert [np.isinf(x).sum() > 0 for x in results] == [True] * 3
+    assert [np.isinf(x).sum() > 0 for x in results] == [True] * 4 + [False] * 2

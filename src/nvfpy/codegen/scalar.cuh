@@ -48,6 +48,13 @@ template <class T> __device__ inline T floor_divide(T a, T b) {
   }
 }
 
+//# hypotenuse
+// CUDA's hypot can round the largest double up to infinity.
+template <class T> __device__ inline T hypotenuse(T a, T b) {
+  T size = hypot(a, b), large = fmax(fabs(a), fabs(b));
+  return sizeof(T) == 8 && isinf(size) && fmin(fabs(a), fabs(b)) < large * (T)0x1p-27 ? large : size;
+}
+
 //# integer_power
 template <class T> __device__ inline T integer_power(T base, T exponent) {
   if (exponent < 0) return base == 1 || (base == (T)-1 && !(exponent & 1)) ? 1 : base == (T)-1 ? base : 0;
@@ -100,6 +107,29 @@ __device__ inline float divide_approx(float a, float b) {
 #endif
 }
 
+//# divide_by_positive
+// For a divisor of 2^-100 or more, whose reciprocal cannot overflow.
+__device__ inline float divide_by_positive(float a, float b) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(b) : "f"(b * 0.25f));
+  return a * (b * 0.25f);
+#else
+  return a / b;
+#endif
+}
+
+//# tanh_approx
+__device__ inline float tanh_approx(float x) {
+#ifdef __CUDA_ARCH__
+  float power, share;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(fabsf(x) * 2.8853900f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(power + 1));
+  return fabsf(x) < 0.0625f ? x * fmaf(x * x, -0.33333334f, 1) : copysignf(fmaf(share, -2, 1), x);
+#else
+  return tanhf(x);
+#endif
+}
+
 //# sqrt_approx
 __device__ inline float sqrt_approx(float x) {
 #ifdef __CUDA_ARCH__
@@ -113,7 +143,8 @@ __device__ inline float sqrt_approx(float x) {
 //# count_reciprocal
 template <class T> __device__ inline T count_reciprocal(T count) { return 1 / count; }
 #ifdef __CUDA_ARCH__
-template <> __device__ inline float count_reciprocal(float count) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(count)); return count; }
+// Unlike rcp.approx, this folds when the count is known.
+template <> __device__ inline float count_reciprocal(float count) { asm("div.approx.ftz.f32 %0, 0f3F800000, %0;" : "+f"(count)); return count; }
 #endif
 
 //# philox

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from math import inf
 from typing import Literal
 
 from attrs import evolve
 
-from nvfpy.graph.nodes import Concat, Elementwise, Gather, Graph, Node, Reduce, Result, Scan, Update, View
+from nvfpy.graph.nodes import Concat, Constant, Elementwise, Gather, Graph, Node, Reduce, Result, Scan, Update, View
 from nvfpy.ir.combiners import sum_of_products
 from nvfpy.ir.ops import APPROXIMATIONS, OPS
 
@@ -42,7 +43,8 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
             return None
         cheaper = APPROXIMATIONS.get(node.dtype, {}).get(node.op)
         if cheaper and old not in exact:
-            return evolve(node, op=cheaper)
+            never_tiny = node.op.name == "divide" and _lower_bound(node.operands[1]) >= 2.0**-100
+            return evolve(node, op=OPS["divide_by_positive"] if never_tiny else cheaper)
         if node.op.name in ("add", "subtract"):
             for side in (1, 0):
                 product = node.operands[side]
@@ -51,6 +53,26 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
         return None
 
     return rewrite_nodes(graph, cheapen)
+
+
+def _lower_bound(node: Node, depth: int = 8) -> float:
+    """A number that no element is below, as the 1 of a sigmoid's 1 + exp(-x). Elements may still be NaN."""
+    if isinstance(node, Constant):
+        return node.value
+    if isinstance(node, View):
+        return _lower_bound(node.operands[0], depth)
+    if not isinstance(node, Elementwise) or node.dtype.kind != "f" or not depth:
+        return -inf
+    name, operands = node.op.name.removesuffix("_approx"), node.operands
+    if name in ("exp", "abs", "sqrt") or (name == "multiply" and operands[0] is operands[1]):
+        return 0
+    if name == "add" or (name == "fma" and operands[0] is operands[1]):
+        bounds = [_lower_bound(term, depth - 1) for term in (operands if name == "add" else operands[2:])]
+        return max(bounds) if all(bound >= 0 for bound in bounds) else -inf
+    if name == "cast":  # Rounding keeps order, and every dtype holds 0 and 1.
+        bound = _lower_bound(operands[0], depth - 1)
+        return 1 if bound >= 1 else 0 if bound >= 0 else -inf
+    return -inf
 
 
 def _contract(total: Elementwise, side: int) -> Node:

@@ -125,16 +125,18 @@ for _name in _SMOOTH:
     _op(_name, {"f": f"{_name}{{f}}({{0}})"}, _SMOOTH[_name], cost=_cost, continuous=_name not in ("tan", "lgamma"))
 
 _op("atan2", {"f": "atan2{f}({0}, {1})"}, np.arctan2, cost=40)
-_op("hypot", {"f": "hypot{f}({0}, {1})"}, np.hypot, cost=20, continuous=True)
+_op("hypot", {"f": "hypotenuse({0}, {1})"}, np.hypot, cost=20, continuous=True)
 _op("copysign", {"f": "copysign{f}({0}, {1})"}, np.copysign)
 _op("nextafter", {"f": "nextafter{f}({0}, {1})"}, np.nextafter, cost=10)
 
 # Cheaper float32 forms: relative error under 2**-16, with infinities, NaN and subnormals kept.
 _op("exp_approx", {"f": "exp_approx({0})"}, np.exp, cost=3, continuous=True)
 _op("divide_approx", {"f": "divide_approx({0}, {1})"}, np.divide, cost=4, continuous=True)
+_op("divide_by_positive", {"f": "divide_by_positive({0}, {1})"}, np.divide, cost=4, continuous=True)
+_op("tanh_approx", {"f": "tanh_approx({0})"}, np.tanh, cost=11, continuous=True)
 _op("sqrt_approx", {"f": "sqrt_approx({0})"}, np.sqrt, cost=4, continuous=True)
 _op("count_reciprocal", {"f": "count_reciprocal({0})"}, np.reciprocal)  # Of a number >= 1, to one unit.
-APPROXIMATIONS = {FLOAT32: {OPS[name]: OPS[f"{name}_approx"] for name in ("exp", "divide", "sqrt")}}
+APPROXIMATIONS = {FLOAT32: {OPS[name]: OPS[f"{name}_approx"] for name in ("exp", "divide", "sqrt", "tanh")}}
 
 # Word `lane` of the Philox 4x32-10 block with this key and counter: (seed, offset, block, lane).
 _op("philox", {"x": "philox({0}, {1}, {2}, {3})"}, numerics.philox_word, result=lambda *_: UINT32, cost=20)
