@@ -165,6 +165,7 @@ class Driver:
 
     @exported(_WORD, c_int, _WORD)
     def cuPointerGetAttribute(self, out, attribute, address):
+        assert attribute == 9, "only CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL is known"
         start = max(start for start in self.allocations if start <= address)
         put(out, self.allocations[start][1], c_int)
 

@@ -165,10 +165,6 @@ def device_at(index: int) -> Device:
     return _DEVICES.get(index) or _DEVICES.setdefault(index, Device(index))
 
 
-def device_holding(address: int) -> int:
-    return call("cuPointerGetAttribute", cuda().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-
-
 def _forget_contexts() -> None:
     """A forked child has none. Its warm calls then go through `current`, which explains that."""
     for device in _DEVICES.values():

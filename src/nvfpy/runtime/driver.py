@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from functools import cache
 from typing import Any
@@ -11,6 +12,8 @@ from nvfpy.gpu import Gpu, typical_gpu
 
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = 100
+_DEVICE_ORDINAL = 9
+_CUDA_12 = 12000
 
 
 class NoGpu(DeviceError):
@@ -90,6 +93,20 @@ def handle_of(index: int) -> Any:
 
 def device_name(index: int) -> str:
     return bytes(call("cuDeviceGetName", 256, handle_of(index))).partition(b"\0")[0].decode(errors="replace")
+
+
+@cache
+def _pointer_attribute() -> Any:
+    """The driver's own function, because cuda-bindings 13.3 answers 0 for the device of every pointer."""
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int), ctypes.c_int, ctypes.c_uint64)
+    return prototype(int(call("cuGetProcAddress", b"cuPointerGetAttribute", _CUDA_12, 0)))
+
+
+def device_holding(address: int) -> int:
+    index = ctypes.c_int()
+    if status := _pointer_attribute()(index, _DEVICE_ORDINAL, address):
+        raise failure(cuda().CUresult(status), "finding the GPU that holds it")
+    return index.value
 
 
 @cache

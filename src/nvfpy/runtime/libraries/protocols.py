@@ -11,7 +11,8 @@ from nvfpy.errors import ArgumentError
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.graph.nodes import row_major
 from nvfpy.runtime import dlpack
-from nvfpy.runtime.device import DEFAULT_STREAM, device_at, device_holding
+from nvfpy.runtime.device import DEFAULT_STREAM, device_at
+from nvfpy.runtime.driver import device_holding
 from nvfpy.runtime.layout import Layout
 from nvfpy.runtime.libraries.base import Library, in_elements
 
