@@ -27,7 +27,7 @@ def test_views_between_library_ops_cost_no_kernel(graphs, randn):
     assert launches == 0
 
 
-def test_repeated_layers_are_planned_once(graphs, randn):
+def test_repeated_layers_share_one_plan(graphs, randn, place):
     def layers(x, weights):
         for weight in weights:
             x = F.gelu(x @ weight * 0.37)
@@ -36,7 +36,8 @@ def test_repeated_layers_are_planned_once(graphs, randn):
     x, weights = randn(4, 8), [randn(8, 8) for _ in range(5)]
     result, traces, launches = counted(compiled(layers), x, weights)
     assert_close(result, layers(x, weights))
-    assert (traces, launches) == (1, 5)
+    ahead = place == "cuda"  # There a trace with specs comes first, so that kernels compile side by side.
+    assert (traces, launches) == (1 + ahead, 5)
 
 
 def test_regions_that_differ_in_a_constant_are_not_shared(graphs, randn):

@@ -101,5 +101,4 @@ def _compile(module: GraphModule, options: dict[str, Any], is_recorded: bool) ->
         left = Counter(str(node.target) for node in ops if parts.kinds[node] is Kind.LIBRARY)
         fused = sum(parts.kinds[node] is Kind.FUSED for node in ops)
         log.info("%d ops are fused, and these run in torch: %s", fused, dict(left.most_common()))
-        log.debug("%s", run.source)
     return run

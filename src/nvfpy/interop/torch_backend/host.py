@@ -1,6 +1,7 @@
 """Writes the Python that runs a partitioned graph: straight-line code that drops each value after its last use."""
 
 import linecache
+import logging
 import operator
 from collections.abc import Callable
 from hashlib import sha256
@@ -42,11 +43,12 @@ def host_function(module: GraphModule, partition: Partition, device: Any, option
     for step in partition.steps:
         writer.write(step)
     source = writer.source()
+    logging.getLogger("nvfpy.torch").debug("%s", source)
     file = f"<nvfpy graph {sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), writer.namespace)
     function = writer.namespace.pop("run")
-    function._boxed_call, function.source = True, source
+    function._boxed_call = True
     return function
 
 
@@ -99,7 +101,7 @@ class _Writer:
         arguments = [node.name for node in region.inputs]
         if not any(tensor.device == self.device for node in region.inputs for tensor in meta.tensors(node)):
             arguments.append(f"{self._global(torch.empty, 'empty')}(0, device={self._global(self.device)})")
-        call = f"{self._global(function, f'fused_{function.__name__}')}({', '.join(arguments)})"
+        call = f"{self._global(function, f'fused_{function._name}')}({', '.join(arguments)})"
         return _Statement(f"[{_listed(region.outputs)}] = {call}", region.inputs, region.outputs)
 
     def _node(self, node: Node) -> _Statement:
@@ -117,7 +119,7 @@ class _Writer:
 
     def source(self) -> str:
         live: set[Node] = set()
-        lines = []
+        lines: list[str] = []
         for statement in reversed(self.statements):
             dying = [node for node in (*statement.reads, *statement.defines) if node not in live]
             lines.append(f"{statement.text}; del {_listed(dying)}" if dying and lines else statement.text)

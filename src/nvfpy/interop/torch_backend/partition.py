@@ -150,10 +150,9 @@ class _Partitioner:
         for node in reversed(self.position):
             if node in real and self.kinds[node] is Kind.VIEW:
                 real.update(node.all_input_nodes)
-        for region in self.steps:
-            for node in list(region.nodes) if isinstance(region, Region) else ():
-                if node in real and self.home.get(node) is region:
-                    region.outputs.append(self._absorb_reshapes(region, node, wanted, real))
+        for node in sorted(real & self.home.keys(), key=self.position.__getitem__):
+            region = self.home[node]
+            region.outputs.append(self._absorb_reshapes(region, node, wanted, real))
 
     def _absorb_reshapes(self, region: Region, node: Node, wanted: set[Node], real: set[Node]) -> Node:
         """A result that is needed in one other shape alone is returned in that shape, which saves a call."""

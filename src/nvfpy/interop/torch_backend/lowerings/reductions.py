@@ -70,7 +70,8 @@ lowers("var.correction", "smooth")(lambda dtype, *args, **kwargs: var_mean([dtyp
 
 @lowers("linalg_vector_norm", "smooth")
 def vector_norm(dtype: torch.dtype, x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False) -> Any:
-    x, over = widen(x, dtype), {"axis": axes_of(x, dim), "keepdims": keepdim}
+    x = widen(x, dtype)
+    over: dict[str, Any] = {"axis": axes_of(x, dim), "keepdims": keepdim}
     if ord == 2:
         return nv.sqrt(nv.sum(x * x, **over))
     if ord in (math.inf, -math.inf):
