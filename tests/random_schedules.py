@@ -23,8 +23,20 @@ def last_nonzero(xp, x, axis, keepdims):
     return np.where(last < 0, 0, x.reshape(-1)[last])
 
 
+def scatter_add(xp, base, indices, values, axis):
+    if xp is nv:
+        return nv.scatter_add(base, indices, values, axis=axis)
+    places = list(np.indices(indices.shape))
+    places[axis], result = indices, base.copy()
+    np.add.at(result, tuple(places), values)
+    return result
+
+
 class Program:
-    """`run(xp, *arrays)` computes on integers, so that any order of evaluation gives the same result."""
+    """`run(xp, *arrays)` computes on integers, so that any order of evaluation gives the same result.
+
+    The one exception is a variance, which is the only float64 result.
+    """
 
     def __init__(self, random):
         self.random, self.arrays, self.steps = random, [], []
@@ -39,10 +51,10 @@ class Program:
             self.add(random.choice((self.elementwise, self.elementwise, self.reduction, self.reduction, self.scan))())
         results = {len(self.steps) - 1, *random.choices(range(1, len(self.steps)), k=random.randint(0, 2))}
         outputs = "".join(f"xp.astype(v{each} % 1000, xp.{random.choice(DTYPES[:-2])}), " for each in sorted(results))
-        lines = [*self.steps, f"results = {outputs}", *self.update(), "return results"]
+        lines = [*self.steps, f"results = {outputs}", *self.extras(), *self.update(), "return results"]
         parameters = ", ".join(f"x{number}" for number in range(len(self.arrays)))
         self.source = f"def run(xp, {parameters}):\n" + "".join(f"    {line}\n" for line in lines)
-        namespace = {"last_nonzero": last_nonzero}
+        namespace = {"last_nonzero": last_nonzero, "scatter_add": scatter_add}
         exec(self.source, namespace)
         self.run = namespace["run"]
 
@@ -62,6 +74,19 @@ class Program:
         values = np.random.default_rng(self.random.getrandbits(32)).integers(low, high, shape)
         self.arrays.append(values.astype(dtype or self.random.choice(DTYPES)))
         return len(self.arrays) - 1
+
+    def extras(self):
+        """Results that nothing else uses."""
+        random, axis = self.random, self.axes[-1]
+        if random.random() < 0.12:
+            yield f"results += (xp.var(xp.astype({self.whole()} % 100, xp.float64), axis={self.axes}),)"
+        if random.random() < 0.12:
+            base = self.array([5 if n == axis else size for n, size in enumerate(self.shape)], dtype="int32")
+            indices = self.array(self.shape, 0, 5, "int32")
+            yield f"results += (scatter_add(xp, x{base}, x{indices}, {self.whole()}, {axis}),)"
+        if len(self.shape) > 1 and random.random() < 0.2:
+            others = tuple(n for n in range(len(self.shape)) if n not in self.axes)
+            yield f"results += (xp.sum({self.whole()}, axis={others}), xp.min({self.whole()}, axis={self.axes}))"
 
     def update(self):
         """Sometimes overwrites an argument: the first, or a running statistic that every element may also use."""
@@ -128,7 +153,7 @@ class Program:
 
 
 class Scheduler:
-    """A `schedule=` callback. It calls verbs at random, shrugs off refusals, and starts over until the whole is legal."""
+    """A `schedule=` callback. It calls verbs at random, ignores refusals, and starts over until the whole is legal."""
 
     def __init__(self, random):
         self.random, self.calls = random, []
@@ -138,11 +163,12 @@ class Scheduler:
 
     def __call__(self, s):
         earlier = len(self.calls)
-        for _ in range(300):
+        shares = bool(s.reductions) and self.chance(0.5)  # Chance alone seldom makes that legal.
+        for number in range(300):
             s.reset()
             del self.calls[earlier:]
             self.calls.append(f"# {s}")
-            if self.shape_loops(s):
+            if self.shape_loops(s) and (not shares or number > 150 or blocks_share_a_reduction(s)):
                 self.decorate(s)
                 with suppress(nv.ScheduleError):
                     return finish(s, "random")
@@ -167,6 +193,11 @@ class Scheduler:
         random = self.random
         if s.reductions:
             self.attempt(s, "across_blocks", random.choice(("last_block", "second_kernel", "in_turn", "barrier")))
+            if self.chance(0.4):
+                axis = random.choice([axis for axis in s.axes if axis.along] or s.axes or [None])
+                parts = self.attempt(s, "split", axis, parts=random.randint(2, 5), fixed=self.chance(0.5))
+                if parts:
+                    self.attempt(s, "bind", parts[0], "block")
         for _ in range(random.randint(1, 9)):
             serial = with_role(s, "serial")
             if not serial:
@@ -231,6 +262,10 @@ def with_role(s, *roles):
     return [axis for axis in s.axes if axis.role in roles]
 
 
+def blocks_share_a_reduction(s):
+    return any(axis.along == each.along for axis in with_role(s, "block") for each in s.reductions)
+
+
 def extent(s, *roles):
     return prod(axis.extent for axis in with_role(s, *roles))
 
@@ -242,4 +277,4 @@ def jitted(program, scheduler, **options):
 def assert_matches_numpy(program, function):
     ours, theirs = ([array.copy() for array in program.arrays] for _ in range(2))
     for got, expected in zip((*function(*ours), *ours), (*program.run(np, *theirs), *theirs), strict=True):
-        np.testing.assert_array_equal(got, expected, strict=True)
+        np.testing.assert_allclose(got, expected, rtol=1e-11 * (expected.dtype == np.float64), strict=True)

@@ -133,3 +133,12 @@ def test_many_small_reductions_share_a_launch():
     assert len(f.lower(*arrays).kernels) < 4
     for got, x in zip(f(*arrays), arrays, strict=True):
         np.testing.assert_array_equal(got, row_sums(np, x))
+
+
+def test_an_exchange_runs_before_lowering_when_only_it_names_a_size():
+    def schedule(s):
+        parts, rest = s.split(s.axes[0], parts=3, fixed=False)
+        s.bind(parts, "block")
+        s.bind(rest, "thread")
+
+    assert nv.bisect(scheduled(lambda xp, x: xp.sum(x), schedule), integers(100)).culprit is None

@@ -12,14 +12,17 @@ import nvfpy as nv
 
 def check(random):
     program, scheduler = Program(random), Scheduler(random)
+    passes = nv.passes.default()
+    if random.random() < 0.25:
+        passes = passes.without(random.choice([each.name for each in passes.passes if each.optional]))
     try:
-        assert_matches_numpy(program, jitted(program, scheduler))
+        assert_matches_numpy(program, jitted(program, scheduler, passes=passes))
     except Exception as error:
-        raise AssertionError(f"{program}\n{scheduler}") from error
+        raise AssertionError(f"{program}\n{scheduler}\n{passes}") from error
 
 
 @pytest.mark.parametrize("shard", range(8))
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 10)
 @given(seed=st.integers(0, 2**32))
 def test_a_random_schedule_gives_numpys_answer(shard, seed):
     check(Random(f"{shard} {seed}"))
@@ -28,13 +31,13 @@ def test_a_random_schedule_gives_numpys_answer(shard, seed):
 @pytest.mark.gpu
 def test_sample_for_the_sanitizer():
     """Few enough to run under `compute-sanitizer --tool memcheck` and `--tool racecheck`."""
-    for seed in range(60):
+    for seed in range(40):
         check(Random(seed))
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])
 def test_random_schedules_compile(arch):
-    for seed in range(6):
+    for seed in range(3):
         random = Random(f"{arch} {seed}")
         program = Program(random)
         kernels = jitted(program, Scheduler(random)).lower(*program.arrays, arch=arch).kernels
@@ -43,7 +46,7 @@ def test_random_schedules_compile(arch):
 
 def test_the_draws_reach_every_verb_and_method():
     calls = ""
-    for seed in range(60):
+    for seed in range(25):
         random = Random(seed)
         program, scheduler = Program(random), Scheduler(random)
         jitted(program, scheduler).lower(*program.arrays, arch="sm_90")

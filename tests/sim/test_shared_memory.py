@@ -53,7 +53,7 @@ def test_a_write_destroys_another_buffer_at_its_address():
     halves = shared("halves", 32, FLOAT16)
     start = Allocate(halves, 64), Store(tile[tid], f32(1)), Barrier(), OTHERS
     reuse = Store(halves[tid], Const(0.0, FLOAT16))
-    with pytest.raises(SimulationError, match="race on tile.* reuses what"):
+    with pytest.raises(SimulationError, match=r"race on tile.* reuses what"):
         simulate(*start, reuse)
     with pytest.raises(SimulationError, match=r"uninitialised read of tile\[16\]"):
         simulate(*start, Barrier(), reuse, Barrier(), OWN)

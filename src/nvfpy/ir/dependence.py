@@ -35,7 +35,8 @@ def own_effects(statement: Statement) -> Effects:
     if isinstance(statement, Exchange):
         state: set[Storage] = {buffer for partial in statement.partials for buffer in partial.state}
         before = {buffer for partial in statement.partials for buffer in partial.before}
-        return Effects(state | {binding.var for binding in statement.bindings}, state | before)
+        axes = {used for binding in statement.bindings for used in (binding.var, *binding.extent.uses)}
+        return Effects(state | axes, state | before)
     effects = Effects(set(), set())
     operands = expressions(statement)
     for target in targets(statement):
