@@ -141,3 +141,88 @@ def test_functions_keep_their_identity_beside_captured_arrays(monkeypatch):
     f = nv.jit(lambda x, g: g(x) + (1 if g is scaled else 2 if g is weighted else 3))
     equal(f(X, scaled), scaled(X) + 1)
     equal(f(X, weighted), weighted(X) + 2)
+
+
+def _shifted(x, weight):
+    return x * (weight + 1)
+
+
+def _by_default(weight):
+    return nv.jit(lambda x, weight=weight: x * (weight + 1))
+
+
+def _by_keyword_default_of_a_helper(weight):
+    def helper(x, *, weight=weight):
+        return x * (weight + 1)
+
+    return nv.jit(lambda x: helper(x))
+
+
+def _by_partial(weight):
+    return nv.jit(functools.partial(_shifted, weight=weight))
+
+
+def _by_a_named_partial(weight):
+    bound = functools.partial(lambda weight, x: _shifted(x, weight), weight)
+    return nv.jit(lambda x: bound(x))
+
+
+def _by_a_default_function(weight):
+    return nv.jit(lambda x, g=lambda x: x * (weight + 1): g(x))
+
+
+def _by_a_function_passed_in(weight):
+    return functools.partial(nv.jit(lambda gs, x: gs[0](x)), [lambda x: x * (weight + 1)])
+
+
+def _by_a_partial_passed_in(weight):
+    f = nv.jit(lambda g, x: g(x) + 0 * _shifted(x, 0))
+    return functools.partial(f, functools.partial(_shifted, weight=weight))
+
+
+def _by_a_jitted_attribute(weight):
+    module = types.SimpleNamespace(g=nv.jit(lambda x: x * (weight + 1)))
+    return nv.jit(lambda x: module.g(x))
+
+
+def _by_a_jitted_attribute_that_is_also_named(weight):
+    g = nv.jit(lambda x: x * (weight + 1))
+    module = types.SimpleNamespace(g=g)
+    return nv.jit(lambda x: module.g(x) + 0 * g(x))
+
+
+@pytest.mark.parametrize("make", [value for name, value in globals().items() if name.startswith("_by_")])
+def test_arithmetic_on_an_array_sees_its_updates_however_it_is_bound(make, counted):
+    weight = X[0].copy()
+    f = make(weight)
+    for _ in range(4):
+        equal(f(X), X * (weight + 1))
+        weight *= 2
+    assert counted.traces == 1
+
+
+def test_a_bound_array_is_updated_on_every_call():
+    def count(x, *, calls):
+        calls += 1
+        return x
+
+    calls = np.zeros(2, np.int32)
+    f = nv.jit(functools.partial(count, calls=calls))
+    for _ in range(3):
+        f(X)
+    equal(calls, np.full(2, 3, np.int32))
+
+
+@pytest.mark.parametrize("function", [lambda x, g=scaled: g(x), functools.partial(lambda g, x: g(x), scaled)])
+def test_the_variables_of_a_bound_function_are_checked(monkeypatch, function):
+    f = nv.jit(function)
+    for scale in (2.0, 5.0):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        equal(f(X), X * scale)
+
+
+def test_a_default_keeps_its_array_when_a_variable_that_shared_it_moves_on():
+    weight = first = X[0].copy()
+    f = nv.jit(lambda x, old=weight: x * (old + 1) + weight)
+    for weight in (first, first, X[1].copy()):
+        equal(f(X), X * (first + 1) + weight)

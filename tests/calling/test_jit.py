@@ -172,7 +172,7 @@ def test_an_array_left_in_an_arguments_container_is_not_silently_lost():
     def step(state):
         state["w"] = state["w"] + 1
 
-    with pytest.raises(nv.Error, match="puts a new array into state"):
+    with pytest.raises(nv.Error, match=r"puts a new value into state\[w\]"):
         nv.jit(step)({"w": X})
     equal(nv.jit(lambda state: step(state) or state)({"w": X})["w"], X + 1)
 
@@ -207,3 +207,31 @@ def test_the_environment_gives_defaults(monkeypatch, tmp_path):
         nv.jit(lambda x: -x)(X)
     equal(nv.jit(lambda x: -x, device="sim")(X), -X)
     assert any(tmp_path.iterdir())
+
+
+def _count(state):
+    state["step"] += 1
+
+
+def _swap(state):
+    state["a"], state["b"] = state["b"], state["a"]
+
+
+def _append(state):
+    state["log"].append(state["a"])
+
+
+@pytest.mark.parametrize("change", [_count, _swap, _append])
+def test_any_change_to_an_arguments_container_must_be_returned(change):
+    state = {"step": 1, "a": X, "b": -X, "log": []}
+    with pytest.raises(nv.Error, match=rf"new value into state\[.*test_jit.py:{change.__code__.co_firstlineno}"):
+        nv.jit(change)(state)
+    returned = nv.jit(lambda state: change(state) or state)(state)
+    change(state)
+    np.testing.assert_equal(returned, state)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_subclass_with_its_own_arithmetic_is_refused():
+    with pytest.raises(nv.Error, match="argument m: a matrix has arithmetic of its own"):
+        nv.jit(lambda m: m * m)(np.matrix([[1, 2], [3, 4]]))

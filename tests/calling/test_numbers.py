@@ -131,3 +131,21 @@ def test_a_number_that_outlives_its_trace_is_its_value():
     assert kept[0] + 1 == 4.0
     equal(f(X, kept[0]), X * 3)
     equal(nv.jit(lambda x: x * kept[0])(X), X * 3)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex64"])
+@pytest.mark.parametrize("digits", [400, 5000])
+def test_a_huge_integer_is_refused_at_the_users_line(dtype, digits):
+    x, huge = np.ones(3, dtype), 10**digits
+    for function in (lambda x, n: x * huge, lambda x, n: x * n):
+        with pytest.raises(OverflowError, match=r"bits> is out of bounds.*test_numbers\.py") as caught:
+            nv.jit(function)(x, huge)
+        assert isinstance(caught.value, nv.Error)
+
+
+def test_a_negative_power_of_integers_is_refused_on_a_warm_call_too():
+    power, x = nv.jit(lambda x, n: x**n), np.arange(3)
+    for n in (2, 3, 0):
+        np.testing.assert_array_equal(power(x, n), x**n)
+    with pytest.raises(nv.Error, match="negative power -1"):
+        power(x, -1)

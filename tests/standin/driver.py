@@ -10,6 +10,7 @@ import os
 import threading
 import traceback
 from ctypes import c_char_p, c_int, c_uint, c_uint64, c_void_p
+from unittest import mock
 
 import numpy as np
 
@@ -314,7 +315,13 @@ class Driver:
             assert size <= len(rest)
             assert kind == "work" or not rest[:size].any(), f"the {kind} is not zero"
         scalars = {at: np.frombuffer(packed, dtype.numpy, 1, offset)[0] for offset, at, dtype in arguments.scalars}
-        with self._lock:
+        profile = [self.rest_of(_word(packed, at))[:size] for at, kind, size in arguments.scratch if kind == "profile"]
+
+        def store_profile(name, labels, values):
+            """A GPU leaves its counters in memory, and the runtime prints them."""
+            profile[0].view(np.int64)[: len(values)] += values
+
+        with self._lock, mock.patch("nvfpy.sim.launch.print_profile", store_profile):
             simulate_launch(kernel.code.ir, kernel.runs, memory, scalars)
             COUNTERS.launches -= 1  # The runtime counts it.
 

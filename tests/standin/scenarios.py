@@ -204,12 +204,14 @@ def test_streams_and_graphs_never_share_semaphores(driver, cupy, case):
     equal(result.get(), function(np, values))
 
 
-def test_an_instrumented_kernel_is_read_back_and_never_captured(driver, cupy):
+def test_an_instrumented_kernel_is_read_back_and_never_captured(driver, cupy, capsys):
     function, values, schedule = CASES["walk"]
     f, x = scheduled(function, lambda s: (schedule(s), s.instrument("loops"))), cupy.asarray(values)
     with cupy.stream(4):
         f(x)
         assert [entry[0] for entry in driver.log[-4:]] == ["zero", "launch", "download", "synchronize"]
+        printed = capsys.readouterr()
+        assert (printed.out + printed.err).count("nvfpy_") == 1
         driver.captured[4] = []
         with pytest.raises(nv.Error, match="instrumented"):
             f(x)

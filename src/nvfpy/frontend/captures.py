@@ -1,4 +1,4 @@
-"""The globals and closure cells that a function names, and those of the plain functions it names in turn."""
+"""The globals, closure cells and defaults that a function names, and those of the plain functions among them."""
 
 from __future__ import annotations
 
@@ -63,7 +63,24 @@ def _names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
 def _variables_of(function: FunctionType) -> list[_Variable]:
     code = function.__code__
     cells = [_Variable(cell, name) for cell, name in zip(function.__closure__ or (), code.co_freevars)]
-    return cells + [_Variable(function.__globals__, name) for name in _names_in(code)[0]]
+    defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))
+    bound = _as_variables([*defaults, *(function.__kwdefaults__ or {}).items()])
+    return cells + [_Variable(function.__globals__, name) for name in _names_in(code)[0]] + bound
+
+
+def _bound_by(value: Any) -> list[_Variable]:
+    """What the partials around a function pass to it."""
+    bound: list[tuple[str, Any]] = []
+    while isinstance(value, functools.partial | MethodType | Wrapper):
+        if isinstance(value, functools.partial):
+            bound += [*((f"args[{at}]", each) for at, each in enumerate(value.args)), *value.keywords.items()]
+        value = _inner(value)
+    return _as_variables(bound)
+
+
+def _as_variables(bound: Iterable[tuple[str, Any]]) -> list[_Variable]:
+    """Values that nothing rebinds can change only if they are arrays, or functions with variables of their own."""
+    return [_Variable(CellType(value), name) for name, value in bound if _is_array(value) or _users_function(value)]
 
 
 @functools.cache
@@ -119,11 +136,12 @@ class Captures:
     def _visit(self, root: Any) -> None:
         pending = [root]
         while pending:
-            function = _users_function(pending.pop())
-            if function is None or function in self.functions:
+            function = _users_function(value := pending.pop())
+            if function is None:
                 continue
-            self.functions[function] = _variables_of(function)
-            for variable in self.functions[function]:
+            variables = ([] if function in self.functions else _variables_of(function)) + _bound_by(value)
+            self.functions.setdefault(function, []).extend(variables)
+            for variable in variables:
                 pending.append(self._values.setdefault(variable.place, (variable, variable.read()))[1])
                 if variable.name in _names_in(function.__code__)[1]:
                     self._assigned.add(variable.place)
@@ -143,9 +161,15 @@ class Captures:
         self._globals = [(*variable, value) for variable, value in readings if type(variable.home) is not CellType]
         self._cells = [(variable.read, value) for variable, value in readings if type(variable.home) is CellType]
 
+    @property
+    def code(self) -> CodeType | None:
+        """The function's, if it is the user's."""
+        return next((function.__code__ for function in self.functions), None)
+
     def covers(self, function: Callable[..., Any]) -> bool:
+        """Whether all of that function's variables are among these."""
         inner = _users_function(function)
-        return inner is None or inner in self.functions
+        return inner is None or (inner in self.functions and not _bound_by(function))
 
     def hold(self) -> bool:
         """Whether each variable still holds the very object that it held."""
@@ -164,19 +188,12 @@ class Captures:
             self._values[place] = variable, variable.read()
         self._watch()
 
-    def call(self, traced: Sequence[Any], args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
-        """Calls a copy of the function that sees `traced` in place of `arrays`. Other threads see no change."""
+    def seeing(self, traced: Sequence[Any]) -> Copies:
+        """Copies of the functions that see `traced` in place of `arrays`. Other threads see no change."""
         seen = {place: traced[position] for place, position in self._lifted.items()}
         if cupy := sys.modules.get("cupy"):  # Unlike NumPy's, its functions do not defer to other libraries' arrays.
             seen |= {place: StandIn(cupy) for place, (_, value) in self._values.items() if value is cupy}
-        if not seen:
-            return self.function(*args, **kwargs)
-        copier = _Copier(self.functions, seen)
-        # A function that is both named and passed in must still be one object.
-        args, kwargs = map(copier.same, args), {name: copier.same(value) for name, value in kwargs.items()}
-        result = copier.copy(self.function)(*args, **kwargs)
-        copier.publish()
-        return result
+        return Copies(self.functions if seen else {}, seen)
 
 
 class _Overlay(dict):
@@ -202,25 +219,27 @@ def _reaching(
         places = places | more
 
 
-class _Copier:
-    """Copies functions, so that the copies see other values in some variables."""
+class Copies:
+    """Copies of functions, which see other values in some variables."""
 
     def __init__(self, functions: dict[FunctionType, list[_Variable]], traced: dict[tuple[int, str], Any]) -> None:
         self._copies: dict[FunctionType, FunctionType] = {}
         self._overlays: dict[int, _Overlay] = {}
         self._replaced: dict[tuple[int, str], tuple[_Variable, Any]] = {}
         values = {each.place: each.read() for variables in functions.values() for each in variables}
+        self._traced = {id(values[place]): value for place, value in traced.items()}
         functions = _reaching(set(traced), functions, values)
         swapped = {place for place, value in values.items() if place in traced or _users_function(value) in functions}
         cells = {place: CellType() for place in swapped}
         for function, variables in functions.items():
             overlay = self._overlays.setdefault(id(function.__globals__), _Overlay(function.__globals__))
-            closure = [cells.get(each.place, each.home) for each in variables if type(each.home) is CellType]
-            copy = FunctionType(function.__code__, overlay, function.__name__, function.__defaults__, tuple(closure))
-            copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
-            self._copies[function] = copy
+            closure = [cells.get(each.place, each.home) for each in variables[: len(function.__code__.co_freevars)]]
+            self._copies[function] = FunctionType(function.__code__, overlay, function.__name__, None, tuple(closure))
+        for function, copy in self._copies.items():
+            copy.__defaults__ = tuple(map(self.swap, function.__defaults__ or ()))
+            copy.__kwdefaults__, copy.__dict__ = self._swap_each(function.__kwdefaults__ or {}), function.__dict__
         for variable in [each for variables in functions.values() for each in variables if each.place in swapped]:
-            value = traced[variable.place] if variable.place in traced else self.copy(values[variable.place])
+            value = self.swap(values[variable.place])
             if type(variable.home) is CellType:
                 home = cells[variable.place]
                 home.cell_contents = value
@@ -229,15 +248,18 @@ class _Copier:
                 home[variable.name] = value  # type: ignore[index]
             self._replaced[variable.place] = _Variable(home, variable.name), value
 
-    def copy(self, value: Any) -> Any:
+    def swap(self, value: Any) -> Any:
+        """What the copies see in place of the value."""
+        if not self._copies or _users_function(value) not in self._copies:
+            return self._traced.get(id(value), value)
         if isinstance(value, functools.partial):
-            return functools.partial(self.copy(value.func), *value.args, **value.keywords)
+            return functools.partial(*map(self.swap, (value.func, *value.args)), **self._swap_each(value.keywords))
         if isinstance(value, MethodType):
-            return MethodType(self.copy(value.__func__), value.__self__)
-        return self.copy(value.__wrapped__) if isinstance(value, Wrapper) else self._copies[value]
+            return MethodType(self.swap(value.__func__), value.__self__)
+        return self.swap(value.__wrapped__) if isinstance(value, Wrapper) else self._copies[value]
 
-    def same(self, value: Any) -> Any:
-        return self._copies.get(value, value) if type(value) is FunctionType else value
+    def _swap_each(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.swap(value) for name, value in values.items()}
 
     def publish(self) -> None:
         """Passes the function's assignments to globals on to its module."""

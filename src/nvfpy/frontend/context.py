@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from nvfpy.dtypes import COMPLEX_PART, UINT64, DType
+from nvfpy.dtypes import COMPLEX_PART, FLOAT64, UINT64, DType
 from nvfpy.errors import TraceError
 from nvfpy.frontend.numbers import KINDS, Ledger, Number, concrete, convert
 from nvfpy.frontend.origins import users_line as users_line
@@ -45,7 +45,11 @@ class Trace:
         """The 0-d node for such a number, as `dtype`."""
         if type(value) is not Number or value.ledger is not self.ledger:
             value = concrete(value)
-            return self.builder.constant(convert(value, dtype) if dtype.kind in "iu" else value, dtype)
+            if dtype.kind in "iu":
+                value = convert(value, dtype)
+            elif dtype.kind != "b" and isinstance(value, int) and value.bit_length() > 64:
+                value = convert(value, FLOAT64)
+            return self.builder.constant(value, dtype)
         if dtype.kind == "c":
             parts = [self.number_node(part, COMPLEX_PART[dtype]) for part in (value.real, value.imag)]
             return self.builder.apply("complex", *parts)

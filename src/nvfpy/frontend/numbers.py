@@ -37,7 +37,8 @@ def convert(value: Any, dtype: DType, name: str = "") -> Any:
     try:
         return dtype.numpy.type(float(value) if dtype.is_narrow_float else value)
     except (OverflowError, ValueError):
-        what = f"{name} = {value}" if name else f"the Python number {value}"
+        shown = f"<{value.bit_length()} bits>" if isinstance(value, int) and value.bit_length() > 128 else value
+        what = f"{name} = {shown}" if name else f"the Python number {shown}"
         raise RangeError(f"{what} is out of bounds for {dtype}; cast the array to a wider dtype first") from None
 
 

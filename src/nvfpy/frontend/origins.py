@@ -37,7 +37,7 @@ def users_line() -> Origin:
     return Origin(code.co_filename, frame.f_lineno or 0, entry[1].get(frame.f_lasti, ""))
 
 
-def located(error: Exception) -> Exception:
+def located(error: Exception, traced: CodeType | None = None) -> Exception:
     """The error to raise for one that ended a trace. If it is ours, its message now names the user's line."""
     hidden = error.__cause__ or error.__context__
     # Asked to store a traced array in one of its own, NumPy hides our explanation behind its own error.
@@ -48,6 +48,8 @@ def located(error: Exception) -> Exception:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("nvfpy", "numpy", "cupy")
     ]
+    if traced and not lines:  # The fault is in what the function returned or wrote.
+        lines = [f"{traced.co_filename}:{traced.co_firstlineno}"]
     if isinstance(error, Error) and lines and len(error.args) == 1 and lines[-1] not in str(error):
         error.args = (f"{error} (at {lines[-1]})",)
     return error

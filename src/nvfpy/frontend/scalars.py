@@ -33,7 +33,7 @@ class Scalars:
     def number(self, number: Number, dtype: DType) -> Node:
         position, _ = self._numbers.setdefault((number.slot, dtype), (len(self.nodes), number.name))
         if position == len(self.nodes):
-            if dtype.kind in "iu":
+            with np.errstate(all="ignore"):
                 convert(number.value, dtype, number.name)  # Raises here, where the traceback shows the user's line.
             self._add(dtype, number.name)
         return self.nodes[position]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,9 @@ from attrs import frozen
 from nvfpy.counters import COUNTERS
 from nvfpy.dtypes import dtype_of
 from nvfpy.errors import ArgumentError, TraceError
-from nvfpy.frontend.arguments import RUN_TIME_KINDS, Call, Spec
+from nvfpy.frontend.arguments import RUN_TIME_KINDS, Call, Spec, is_function
 from nvfpy.frontend.array import Array
-from nvfpy.frontend.captures import Captures
+from nvfpy.frontend.captures import Captures, Copies
 from nvfpy.frontend.context import ACTIVE, Trace, escaped_array
 from nvfpy.frontend.found import Found
 from nvfpy.frontend.layouts import Laid
@@ -22,7 +22,7 @@ from nvfpy.frontend.origins import located
 from nvfpy.frontend.overlap import Cluster, Overlaps, spanning
 from nvfpy.frontend.results import Given, Maker, Results
 from nvfpy.frontend.scalars import Scalars
-from nvfpy.frontend.trees import leaves_of, map_leaves
+from nvfpy.frontend.trees import leaves_of, map_leaves, parts_of
 from nvfpy.graph.nodes import Graph, Input, Output, Scalar
 from nvfpy.runtime.layout import HOST, address_of
 from nvfpy.runtime.libraries import NUMPY, Argument, Library, describe
@@ -68,6 +68,26 @@ def check_writable(argument: Argument) -> None:
         raise ArgumentError(f"the function writes into {argument.name}, whose elements share memory; pass a dense copy")
 
 
+def _contents(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """What the containers among these arguments hold, by name."""
+    contents: dict[str, Any] = {}
+    for name, value in values:
+        if parts_of(value) is not None:
+            map_leaves(value, lambda leaf, label: contents.setdefault(label, leaf), name)
+    return contents
+
+
+def _check_nothing_is_lost(before: dict[str, Any], after: dict[str, Any], result: Any) -> None:
+    """The function works on copies of its arguments' lists and dicts."""
+    returned = set(map(id, leaves_of(result)))
+    for name, leaf in after.items():
+        if (name not in before or before[name] is not leaf) and id(leaf) not in returned:
+            raise TraceError(
+                f"the function puts a new value into {name}, which the caller would never see; "
+                "update an array in place ([...] = new), or return the new value"
+            )
+
+
 class _Held(NamedTuple):
     """A traced array that stands for memory outside the trace. If it is passed by value, it has no input yet."""
 
@@ -86,7 +106,9 @@ class _Tracer(Trace):
         self._sources: list[Source] = []
         self._held: list[_Held] = []
         self._found: list[Found] = []
-        self._inlined: dict[Any, Captures] = {}
+        self._inlined: dict[int, Captures] = {}
+        self._copies: Copies  # Of the traced function, and of those that it names.
+        self._others: dict[int, tuple[Captures, Copies]] = {}  # For functions met in other ways, by id.
         self._met: dict[Hashable, int] = {}
         self._arrays: dict[int, Array] = {}
         self._clusters = clusters
@@ -152,11 +174,20 @@ class _Tracer(Trace):
         return self._hold(index)
 
     def inline(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        copy = self._seeing_traced(function)
+        if id(function) in self._others:
+            self._inlined[id(function)] = self._others[id(function)][0]
+        return copy(*args, **kwargs)
+
+    def _seeing_traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, or a copy of it that sees traced arrays in its variables."""
         if self._call.captures.covers(function):
-            return function(*args, **kwargs)
-        if id(function) not in self._inlined:
-            self._inlined[id(function)] = Captures(function, lifts_arrays=False)
-        return self._inlined[id(function)].call((), args, kwargs)
+            return self._copies.swap(function)
+        if id(function) not in self._others:
+            captures = Captures(function)
+            self._others[id(function)] = captures, captures.seeing(list(map(self.as_array, captures.arrays)))
+        captures, copies = self._others[id(function)]
+        return copies.swap(captures.function)
 
     def run(self, name: str) -> Traced:
         token = ACTIVE.set(self)
@@ -170,7 +201,7 @@ class _Tracer(Trace):
             library = self._library_for(result)
             results = Results(result, self._given(), self.ledger, library)
         except Exception as error:
-            if (ours := located(error)) is not error:
+            if (ours := located(error, self._call.captures.code)) is not error:
                 raise ours from None
             raise
         finally:
@@ -206,7 +237,9 @@ class _Tracer(Trace):
         def stand_in(value: Any, name: str) -> Any:
             if value.__class__ in RUN_TIME_KINDS:
                 return Number(self.ledger, next(slots), name)
-            return self._arrays[next(indices)] if id(value) in given else value
+            if id(value) in given:
+                return self._arrays[next(indices)]
+            return self._seeing_traced(value) if is_function(value) else value
 
         def traced(value: Any, name: str) -> Any:
             if isinstance(value, Laid):
@@ -214,19 +247,18 @@ class _Tracer(Trace):
             array = None if isinstance(value, np.generic) else self.as_array(value)
             return value if array is None else array
 
-        values = [map_leaves(value, stand_in, name) for name, value in zip(call.names, call.values)]
-        positional, explicit = len(call.args), len(call.args) + len(call.kwargs)
-        result = call.captures.call(values[explicit:], values[:positional], dict(zip(call.kwargs, values[positional:])))
+        captured = range(len(call.arguments) - len(call.captures.arrays), len(call.arguments))
+        self._copies = call.captures.seeing([self._arrays[index] for index in captured])
+        args = [map_leaves(value, stand_in, name) for name, value in zip(call.names, call.args)]
+        kwargs = {name: map_leaves(value, stand_in, name) for name, value in call.kwargs.items()}
+        named = [*zip(call.names, args), *kwargs.items()]
+        before = _contents(named)
+        result = self._copies.swap(call.captures.function)(*args, **kwargs)
+        for copies in (self._copies, *[copies for _, copies in self._others.values()]):
+            copies.publish()
         call.captures.accept_own_changes()
-        result = map_leaves(result, traced, "")
-        known = {*map(id, self._arrays.values()), *map(id, leaves_of(result))}
-        for name, value in zip(call.names, values):
-            if any(isinstance(leaf, Array) and id(leaf) not in known for leaf in leaves_of(value)):
-                raise TraceError(
-                    f"the function puts a new array into {name}, which the caller would never see; "
-                    "update the old array in place ([...] = new), or return the new one"
-                )
-        return result
+        _check_nothing_is_lost(before, _contents(named), result)
+        return map_leaves(result, traced, "")
 
     def _is_callers(self, index: int) -> bool:
         """False for NumPy scalars and constants, whose traced arrays the function may change as it likes."""

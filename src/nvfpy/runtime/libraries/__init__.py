@@ -21,6 +21,7 @@ __all__ = ["NUMPY", "OWN", "READERS", "Argument", "Library", "describe", "librar
 
 READERS: dict[type, Callable[[Any, list[object]], tuple[int, Hashable]]] = {}  # For each type of array met so far.
 
+_HOOKS = ("__mul__", "__array_ufunc__")  # Matrices and arrays with units override these.
 _LIBRARIES: dict[type, Library] = {}
 _torch, _cupy, _interface = cache(Torch), cache(CuPy), cache(CudaArrayInterface)
 
@@ -48,6 +49,8 @@ def _identify(value: Any, kind: type) -> Library | None:
     torch, cupy, masked = sys.modules.get("torch"), sys.modules.get("cupy"), sys.modules.get("numpy.ma")
     if masked and issubclass(kind, masked.MaskedArray):
         raise ArgumentError("it has a mask; pass the data and the mask as two arrays")
+    if issubclass(kind, np.ndarray) and any(getattr(kind, hook) is not getattr(np.ndarray, hook) for hook in _HOOKS):
+        raise ArgumentError(f"a {kind.__name__} has arithmetic of its own; pass numpy.asarray of it")
     if issubclass(kind, np.ndarray | np.generic):
         return None if issubclass(kind, str | bytes) else NUMPY
     if kind is DeviceArray:
@@ -77,6 +80,6 @@ def describe(value: Any, name: str, keep: list[object]) -> tuple[Argument, int, 
             raise ArgumentError("its address is not a multiple of its element size; pass a copy")
     except Error as error:
         raise type(error)(f"argument {name}: {error}") from None
-    except (RuntimeError, BufferError, TypeError, ValueError) as error:
+    except (RuntimeError, AttributeError, BufferError, TypeError, ValueError) as error:
         raise ArgumentError(f"argument {name}: its memory cannot be read ({error}); pass a dense array") from error
     return Argument(name, library, layout), address, facts
