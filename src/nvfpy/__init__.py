@@ -1,7 +1,10 @@
 """nvfpy turns NumPy-style Python into fused CUDA kernels."""
 
+import typing as _typing
+
 from nvfpy import passes as passes
 from nvfpy.counters import stats as stats
+from nvfpy.dtypes import BY_NAME as _DTYPES
 from nvfpy.errors import Error as Error
 from nvfpy.errors import PassError as PassError
 from nvfpy.errors import ScheduleError as ScheduleError
@@ -12,6 +15,15 @@ from nvfpy.frontend.extensions import *  # noqa: F403
 from nvfpy.frontend.functions import *  # noqa: F403
 from nvfpy.inspection import *  # noqa: F403
 from nvfpy.schedule.automatic import Schedule as Schedule
+
+if not _typing.TYPE_CHECKING:  # Type checkers cannot read a computed list, and follow the imports above instead.
+    _SUBMODULES = {name for name, value in globals().items() if getattr(value, "__name__", "") == f"nvfpy.{name}"}
+    __all__ = sorted({name for name in (*globals(), *_DTYPES) if name[0] != "_"} - _SUBMODULES | {"passes"})
+
+
+def __dir__() -> list[str]:
+    """The public names. The submodules are private."""
+    return globals()["__all__"]
 
 
 def __getattr__(name: str) -> object:

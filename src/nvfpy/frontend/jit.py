@@ -89,6 +89,8 @@ class _Scene:
 class Jitted(Wrapper):
     """A compiled function. It traces once for each kind of arguments that it meets."""
 
+    __name__: str
+
     def __init__(self, function: Callable[..., Any], options: Options, device: str | None, widen_halves: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name = str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))

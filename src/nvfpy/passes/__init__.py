@@ -36,3 +36,7 @@ __all__ = [  # noqa: RUF022  (By topic.)
     "rewrite",
     "rewrite_expressions",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

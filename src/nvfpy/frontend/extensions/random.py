@@ -18,6 +18,10 @@ from nvfpy.runtime import generator
 __all__ = ["normal", "seed", "uniform"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def seed(seed: int) -> None:
     """Restart the random numbers. Calls with torch arguments follow `torch.manual_seed` instead."""
     if ACTIVE.get() is not None:
