@@ -29,6 +29,10 @@ class TraceError(Error, TypeError):
     """Python that tracing cannot follow, such as `if` on an array."""
 
 
+class UntracedAttribute(Error, AttributeError):
+    """An attribute that traced arrays lack."""
+
+
 class LimitError(Error, ValueError):
     """A program beyond a documented limit."""
 

@@ -11,6 +11,8 @@ from nvfpy.errors import ArgumentError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current
 from nvfpy.frontend.formulas import FLOAT_POWERS, FORMULAS, WHOLE_POWERS, next_narrow_float
+from nvfpy.frontend.memory_order import following
+from nvfpy.frontend.numbers import Number, concrete
 from nvfpy.frontend.operands import Operand, computed, kind_of, node_as, operand, promoted, shape_of, working_node
 from nvfpy.frontend.promotion import Loop, integer_range, loop_of
 from nvfpy.frontend.shapes import broadcast_shape
@@ -40,7 +42,7 @@ def _ufunc(name: str) -> np.ufunc:
 
 def elementwise(name: str, *values: Any) -> Array:
     """Apply the function with this array API or NumPy name."""
-    operands = [value if type(value) is Array else operand(value) for value in values]
+    operands = given = [value if type(value) is Array else operand(value) for value in values]
     if name in _MIRRORED:
         name, operands = _MIRRORED[name], operands[::-1]
     elif name in _LOGICAL:
@@ -49,11 +51,13 @@ def elementwise(name: str, *values: Any) -> Array:
         name = "rint"
     loop = loop_of(name, _ufunc(name), tuple(map(kind_of, operands)))
     shape = broadcast_shape(list(map(shape_of, operands)))
+    if name == "pow" and loop.result.kind == "i" and type(operands[1]) is Number and operands[1] < 0:
+        operands[1] = concrete(operands[1])  # Refused below, as a constant is.
     if name in _COMPARISONS:
         node = _compare(name, operands, loop, shape)
     else:
         node = _compute(name, list(map(working_node, operands, loop.operands)), loop.result, shape)
-    return computed(current().builder.broadcast(node, shape), loop.result)
+    return following(computed(current().builder.broadcast(node, shape), loop.result), *given)
 
 
 def _compute(name: str, nodes: list[Node], result: DType, shape: Shape) -> Node:
@@ -112,4 +116,4 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Array:
     shape = broadcast_shape(list(map(shape_of, operands)))
     choices, dtype = promoted(operands[1:])
     nodes = [builder.broadcast(node, shape) for node in (node_as(operands[0], BOOL), *choices)]
-    return Array(builder.apply("where", *nodes), dtype)
+    return following(Array(builder.apply("where", *nodes), dtype), *operands)

@@ -12,12 +12,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from nvfpy.dtypes import DType
-from nvfpy.errors import ArgumentError, TraceError
+from nvfpy.errors import ArgumentError, TraceError, UntracedAttribute
 from nvfpy.frontend.context import current
 from nvfpy.frontend.views import Lens, Storage, Strided, Window
 from nvfpy.graph.nodes import Input, Node, Shape, row_major
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+_OUTSIDE = "use nvfpy's functions, or do that outside the jitted function"
+_INSTEAD = {"flat": "use x.reshape(-1)", "resize": "use x.reshape(shape)"}
 
 
 @cache
@@ -62,11 +65,11 @@ class Array:
     `is_scalar` marks what NumPy would hand out as an immutable scalar, such as a full sum: `+=` rebinds it.
     """
 
-    __slots__ = ("__weakref__", "_window", "element", "is_scalar", "shape", "storage", "writable")
+    __slots__ = ("__weakref__", "_shape", "_window", "element", "is_scalar", "storage", "writable")
     __array_priority__ = 1000.0
 
     def __init__(self, node: Node, element: DType | None = None, is_scalar: bool = False) -> None:
-        self.shape: Shape = node.shape
+        self._shape: Shape = node.shape
         self.element = element or node.dtype
         self.storage = Storage(node, self.element)
         self.is_scalar = is_scalar
@@ -76,8 +79,16 @@ class Array:
     @classmethod
     def argument(cls, node: Input, writable: bool = True) -> Array:
         array = cls(node)
-        array.storage.argument, array.writable = node, writable
+        array.storage.argument, array.storage.strides, array.writable = node, node.strides, writable
         return array
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise TraceError("the shape of a traced array cannot be assigned; write x = x.reshape(shape)")
 
     @property
     def value(self) -> Node:
@@ -94,17 +105,20 @@ class Array:
         """Shape, strides, offset and dtype within the storage, counted in this array's elements."""
         if self._window:
             return self.shape, self._window.strides, self._window.offset, self.element
-        argument = self.storage.argument
-        return self.shape, argument.strides if argument else row_major(self.shape), 0, self.element
+        return self.shape, self.storage.strides or row_major(self.shape), 0, self.element
 
     def through(self, lens: Lens) -> Array:
         """A view that shares this array's storage."""
         _, strides, offset, _ = self.window()
         view = Array.__new__(Array)
-        view.shape, view.element, view.storage = lens.shape, lens.dtype(self.element), self.storage
+        view._shape, view.element, view.storage = lens.shape, lens.dtype(self.element), self.storage
         view.is_scalar, view.writable = False, self.writable and lens.writable
         view._window = Window(self._window, lens, *lens.place(strides, offset))
         return view
+
+    def viewable(self) -> Array:
+        """What a view of this array shares storage with: NumPy copies a scalar first."""
+        return Array(self.value, self.element) if self.is_scalar else self
 
     def strided(self, shape: Shape, strides: Shape, offset: int) -> Array:
         return self.through(Strided(shape, strides, offset))
@@ -155,6 +169,12 @@ class Array:
     def __repr__(self) -> str:
         return f"<traced {self.element}{list(self.shape)}>"
 
+    def __format__(self, spec: str) -> str:
+        return self.item() if spec else repr(self)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UntracedAttribute(f"a traced array has no attribute {name!r}; {_INSTEAD.get(name, _OUTSIDE)}")
+
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentError("a 0-dimensional array has no length")
@@ -197,12 +217,24 @@ class Array:
     cumsum, cumprod, clip, round, dot = map(_method, ("cumsum", "cumprod", "clip", "round", "dot"))
     squeeze, swapaxes, ravel, repeat, take = map(_method, ("squeeze", "swapaxes", "ravel", "repeat", "take"))
     diagonal, trace, searchsorted, nonzero = map(_method, ("diagonal", "trace", "searchsorted", "nonzero"))
-    astype, copy, sort, argsort = map(_method, ("astype", "copy", "sort", "argsort"))
-    conj = conjugate = _operator("conj")
-    __copy__ = copy
+    astype, sort, argsort = map(_method, ("astype", "sort", "argsort"))
+
+    def conj(self) -> Array:
+        return _operator("conj")(self) if self.element.kind == "c" else self
+
+    conjugate = conj
+
+    def copy(self, order: str = "C") -> Array:
+        return self.astype(self.element, order)
+
+    def __copy__(self) -> Array:
+        return self.copy("K")
 
     def __deepcopy__(self, memo: dict) -> Array:
-        return self.copy()
+        return self.copy("K")
+
+    def __round__(self, decimals: int | None = None) -> Array:
+        return self.round().astype(np.int64) if decimals is None else self.round(decimals)
 
     def reshape(self, *shape: Any, **options: Any) -> Array:
         return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
@@ -268,7 +300,7 @@ class Array:
     )
     item = tolist = get = _untraceable("a copy on the host", "return the array and convert it outside the function")
     __contains__ = _untraceable("`in`", "use nv.any(x == value)")
-    __array__ = __dlpack__ = _untraceable(
+    __array__ = __dlpack__ = __dlpack_device__ = _untraceable(
         "converting to another library's array, or indexing or assigning into one,",
         "use nv.asarray, and make arrays to be filled with nv.zeros(shape) or np.zeros_like(x)",
     )

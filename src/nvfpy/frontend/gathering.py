@@ -63,7 +63,7 @@ class _Picked(Storage):
 
     def __init__(self, source: Array, selection: Selection) -> None:
         self._source, self._selection = source, selection
-        self.dtype, self.argument, self.written = source.element, None, False
+        self.dtype, self.argument, self.strides, self.written = source.element, None, None, False
 
     @property
     def value(self) -> Node:

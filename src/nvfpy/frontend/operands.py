@@ -125,5 +125,5 @@ def computed(node: Node, dtype: DType) -> Array:
 
 
 def check_device(device: Any) -> None:
-    if device is not None:
+    if device is not None and device != "cpu":  # NumPy's name for its only device.
         raise ArgumentError(f"device={device!r} cannot be chosen for one array; pass device= to nv.jit")

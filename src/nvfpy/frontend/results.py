@@ -117,13 +117,13 @@ class Results:
         if len(arrays) < 2:
             return
         node, library = arrays[0].storage.node, self._library
-        dense = Layout(node.shape, row_major(node.shape), node.dtype)
+        dense = Layout(node.shape, arrays[0].storage.strides or row_major(node.shape), node.dtype)
         windows = [_window(array, dense) for array in arrays]
         if not all(library.can_view(layout.strides) for layout, _ in windows):
             return
         if not any(share_elements(a, b, there - here) for (a, here), (b, there) in combinations(windows, 2)):
             return
-        whole = self._fresh(node)
+        whole = self._fresh(node, arrays[0].storage.strides)
         for array, (layout, distance) in zip(arrays, windows):
             if array.size:
                 self._makers[id(array)] = (

@@ -10,6 +10,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import assign, fitted
 from nvfpy.frontend.context import current
 from nvfpy.frontend.gathering import Selection, gather, gathered_view, index_array, scatter
+from nvfpy.frontend.memory_order import axes_by_stride, laid_out
 from nvfpy.frontend.operands import as_array, host_array, is_constant
 from nvfpy.frontend.shapes import broadcast_shape, integer
 from nvfpy.frontend.views import Box
@@ -24,7 +25,7 @@ class _Parsed(NamedTuple):
 
 
 def read(x: Array, subscript: Any) -> Array:
-    parsed = _parse(x, subscript)
+    parsed = _parse(x.viewable(), subscript)
     if parsed.is_element:
         return Array(parsed.view.value, x.element, is_scalar=True)
     if _has_mask(parsed):
@@ -36,7 +37,17 @@ def read(x: Array, subscript: Any) -> Array:
         return parsed.view
     selection = _selection(parsed)
     is_view = selection.shape and all(array.is_scalar for array in parsed.arrays.values())
-    return (gathered_view if is_view else gather)(parsed.view, selection)
+    if is_view:
+        return gathered_view(parsed.view, selection)
+    return laid_out(gather(parsed.view, selection), _memory_order(parsed, len(selection.shape)))
+
+
+def _memory_order(parsed: _Parsed, rank: int) -> list[int]:
+    """NumPy puts the axes of the index arrays outermost, and keeps the others in their order."""
+    others = [axis for axis in range(parsed.view.ndim) if axis not in parsed.arrays]
+    picked = range(parsed.place, parsed.place + rank - len(others))
+    place_of = dict(zip(others, [axis for axis in range(rank) if axis not in picked]))
+    return [*picked, *[place_of[axis] for axis in axes_by_stride(parsed.view) if axis in place_of]]
 
 
 def write(x: Array, subscript: Any, value: Any, mode: Literal["set", "add"] = "set") -> None:

@@ -33,13 +33,17 @@ def convert(builder: Builder, node: Node, dtype: DType) -> Node:
 
 
 class Storage:
-    """The memory that an array and its views share. Under `widen_halves`, `value` may be float32 for a half `dtype`."""
+    """The memory that an array and its views share. Under `widen_halves`, `value` may be float32 for a half `dtype`.
 
-    __slots__ = ("argument", "dtype", "value", "written")
+    `strides` are an argument's, or those that NumPy would give a new array; None means row-major.
+    """
+
+    __slots__ = ("argument", "dtype", "strides", "value", "written")
 
     def __init__(self, value: Node, dtype: DType) -> None:
         self.value, self.dtype = value, dtype
         self.argument: Input | None = None
+        self.strides: Shape | None = None
         self.written = False
 
     @property
@@ -65,7 +69,8 @@ class Lens:
         return builder.view(whole, self.shape, *self.place(row_major(whole.shape), 0))
 
     def write(self, builder: Builder, whole: Node, part: Node) -> Node:
-        raise NotImplementedError
+        places = self.read(builder, builder.iota(whole.shape, position_dtype(whole.size)))
+        return builder.scatter(whole, part, [places], (0,) * len(self.shape), ((whole.size, 1),))
 
 
 @dataclass
@@ -144,6 +149,13 @@ class Walk(Lens):
 
 
 @dataclass
+class WritableWalk(Walk):
+    """A walk that meets no element twice."""
+
+    writable = True
+
+
+@dataclass
 class Strided(Lens):
     """`as_strided` of a 1-D array."""
 
@@ -160,8 +172,7 @@ class Strided(Lens):
         if step and not others:
             span = range(self.offset, self.offset + count * step, step)
             return _put(builder, whole, builder.permute(part, order), (span,))
-        places = self.read(builder, builder.iota(whole.shape, position_dtype(whole.size)))
-        return builder.scatter(whole, part, [places], (0,) * len(self.shape), ((whole.size, 1),))
+        return super().write(builder, whole, part)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current, traceable
 from nvfpy.frontend.functions.data_types import astype
 from nvfpy.frontend.functions.manipulation import broadcast_to, reshape
+from nvfpy.frontend.memory_order import like
 from nvfpy.frontend.operands import as_array, check_device, kind_of, node_as, operand, static
 from nvfpy.frontend.promotion import floating, position_dtype, promote, working
 from nvfpy.frontend.shapes import as_shape, integer, with_extent
@@ -38,10 +39,10 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: None = None, copy: bool |
     array = as_array(obj, None if dtype is None else dtype_of(dtype))
     target = _chosen(dtype, array.element)
     if target is array.element:
-        return Array(array.value, target) if copy or array.is_scalar else array
+        return like(Array(array.value, target), array) if copy or array.is_scalar else array
     if copy is not None and not copy:
         raise ArgumentError(f"{array.element} cannot become {target} without a copy; drop copy=False")
-    return Array(node_as(array, target))
+    return like(Array(node_as(array, target)), array)
 
 
 @traceable
@@ -79,7 +80,7 @@ def empty(shape: Any, *, dtype: Any = None, device: None = None) -> Array:
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: None = None) -> Array:
     """`full` with the shape and, by default, the dtype of `x`."""
     x = as_array(x)
-    return full(x.shape, fill_value, dtype=_chosen(dtype, x.element), device=device)
+    return like(full(x.shape, fill_value, dtype=_chosen(dtype, x.element), device=device), x)
 
 
 @traceable

@@ -12,6 +12,7 @@ from nvfpy.errors import ArgumentError, DTypeError
 from nvfpy.frontend import promotion
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import ACTIVE, traceable
+from nvfpy.frontend.memory_order import like
 from nvfpy.frontend.operands import as_array, check_device, node_as
 
 __all__ = [
@@ -67,7 +68,7 @@ def astype(x: Any, dtype: Any, /, *, copy: builtins.bool = True, device: None = 
     x, target = as_array(x), dtype_of(dtype)
     if not copy and x.element is target:
         return x
-    return Array(node_as(x, target), is_scalar=x.is_scalar)
+    return like(Array(node_as(x, target), is_scalar=x.is_scalar), x)
 
 
 def can_cast(from_: Any, to: Any, /) -> builtins.bool:

@@ -6,6 +6,7 @@ from typing import Any
 from nvfpy.frontend.arithmetic import elementwise, select
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import traceable
+from nvfpy.frontend.memory_order import following
 from nvfpy.frontend.operands import as_array, kind_of
 from nvfpy.frontend.promotion import integer_range
 
@@ -124,4 +125,4 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
         max = None if kind_of(max) is int and max >= greatest else max
     if min is not None:
         x = elementwise("maximum", x, min)
-    return Array(x.value, x.element, not x.shape) if max is None else elementwise("minimum", x, max)
+    return following(Array(x.value, x.element, not x.shape), x) if max is None else elementwise("minimum", x, max)

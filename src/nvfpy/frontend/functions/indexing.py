@@ -25,7 +25,8 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
     """The slices of `x` at these positions along an axis, or the elements of the flattened `x`."""
     x = as_array(x)
     x, axis = (reshape(x, -1), 0) if axis is None else (x, one_axis(axis, x.ndim))
-    return along(x, axis, Array(index_array(indices, x.shape[axis]).node))  # Not as a scalar, which would give a view.
+    taken = along(x, axis, index_array(indices, x.shape[axis]))
+    return Array(taken.value, x.element, not taken.shape)  # Unlike a subscript's result, always new and row-major.
 
 
 def _along_axis(x: Array, indices: Any, axis: int) -> Selection:

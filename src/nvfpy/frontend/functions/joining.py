@@ -9,6 +9,7 @@ from nvfpy.errors import ArgumentError, ShapeError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current, traceable
 from nvfpy.frontend.functions.manipulation import along, broadcast_to, expand_dims, reshape
+from nvfpy.frontend.memory_order import following, like
 from nvfpy.frontend.operands import as_array, promoted
 from nvfpy.frontend.shapes import as_shape, integer, integers, one_axis, with_extent
 
@@ -35,7 +36,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Array:
         if piece.ndim != first.ndim or with_extent(piece.shape, axis, 0) != with_extent(first.shape, axis, 0):
             raise ShapeError(f"shapes {first.shape} and {piece.shape} cannot be joined: only axis {axis} may differ")
     nodes, dtype = promoted(pieces)
-    return Array(current().builder.concat(nodes, axis), dtype)
+    return following(Array(current().builder.concat(nodes, axis), dtype), *pieces)
 
 
 @traceable
@@ -56,10 +57,11 @@ def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Array:
     axes = [one_axis(each, x.ndim) for each in integers(axis, "an axis")]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"shift {shifts} and axis {axis} must be as long as each other, or single numbers")
+    rolled = x
     for distance, each in np.broadcast(shifts, axes):
         cut = -int(distance) % max(x.shape[each], 1)
-        x = concat([along(x, each, slice(cut, None)), along(x, each, slice(cut))], axis=each)
-    return Array(x.value, x.element)
+        rolled = concat([along(rolled, each, slice(cut, None)), along(rolled, each, slice(cut))], axis=each)
+    return like(Array(rolled.value, x.element), x)
 
 
 @traceable
@@ -84,7 +86,8 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
         return reshape(copies, with_extent(x.shape, axis, x.shape[axis] * counts[0]), copy=True)
     if len(counts) != x.shape[axis]:
         raise ShapeError(f"{len(counts)} counts do not fit axis {axis} of shape {x.shape}; give one, or one for each")
-    return along(x, axis, [position for position, count in enumerate(counts) for _ in range(count)])
+    copies = along(x, axis, [position for position, count in enumerate(counts) for _ in range(count)])
+    return Array(copies.value, x.element)
 
 
 @traceable
@@ -94,7 +97,7 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
     axis = one_axis(axis, x.ndim)
     if n < 0:
         raise ArgumentError(f"n must not be negative, but is {n}")
-    if n:
+    if n and (prepend is not None or append is not None):
         pieces = [as_array(piece) for piece in (prepend, x, append) if piece is not None]
         edge = with_extent(x.shape, axis, 1)
         x = concat([piece if piece.ndim else broadcast_to(piece, edge) for piece in pieces], axis=axis)
@@ -116,11 +119,14 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
         (inside, border), dtype = promoted([x, as_array(constant_values, x.element)], x.element)
         shape = tuple(before + extent + after for extent, (before, after) in zip(x.shape, widths))
         starts = tuple(before for before, _ in widths)
-        return Array(builder.update(builder.broadcast(border, shape), inside, starts, (1,) * x.ndim), dtype)
+        return like(
+            Array(builder.update(builder.broadcast(border, shape), inside, starts, (1,) * x.ndim), dtype), x, "A"
+        )
+    padded = x
     for axis, (pair, values) in enumerate(zip(widths, _pair_per_axis(constant_values, x.ndim, "constant_values"))):
-        before, after = (_border(x, axis, side, pair[side], mode, values[side]) for side in (0, 1))
-        x = concat([before, x, after], axis=axis)
-    return Array(x.value, x.element)
+        before, after = (_border(padded, axis, side, pair[side], mode, values[side]) for side in (0, 1))
+        padded = concat([before, padded, after], axis=axis)
+    return like(Array(padded.value, x.element), x, "A")
 
 
 def _is_sequence(value: Any) -> bool:

@@ -30,6 +30,8 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
     if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != x.size:
         raise ShapeError(f"the {x.size} elements of shape {x.shape} cannot be reshaped to {wanted}")
     strides = None if copy else reshaped_strides(x.shape, x.window()[1], shape)
+    if x.is_scalar:
+        return Array(current().builder.reshape(x.value, shape), x.element, is_scalar=not shape)
     if strides is not None:
         return x.through(Reshape(shape, strides))
     if copy is not None and not copy:

@@ -9,6 +9,7 @@ from nvfpy.dtypes import BOOL, COMPLEX_PART, INT32, INT64, DType, dtype_of
 from nvfpy.errors import ArgumentError, DTypeError, ShapeError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current, traceable
+from nvfpy.frontend.memory_order import following, laid_out
 from nvfpy.frontend.operands import as_array, computed, node_as, working_node
 from nvfpy.frontend.promotion import floating, integer_range, position_dtype, summed
 from nvfpy.frontend.shapes import one_axis, some_axes, with_extent, with_unit_axes
@@ -39,8 +40,11 @@ class _Reduction:
 
     def result(self, node: Node, dtype: DType) -> Array:
         if self.keepdims:
-            node = self.builder.reshape(node, with_unit_axes(self.x.shape, self.axes))
-        return computed(node, dtype)
+            return following(
+                computed(self.builder.reshape(node, with_unit_axes(self.x.shape, self.axes)), dtype), self.x
+            )
+        kept = tuple([0 if axis in self.axes else slice(None) for axis in range(self.x.ndim)])
+        return following(computed(node, dtype), *[self.x[kept]] if len(node.shape) > 1 and self.length else [])
 
     def divided(self, total: Node, count: float) -> Node:
         parts = _parts(total)
@@ -192,7 +196,8 @@ def _extreme_with_index(name: str, x: Any, axis: Any, keepdims: bool) -> tuple[A
     counted = with_unit_axes(x.shape, [each for each in range(x.ndim) if each not in over.axes])
     places = builder.broadcast(builder.iota(counted, position), x.shape)
     value, place = over.combine(combiners.arg_extreme(name, node.dtype, position), [node, places])
-    return over.result(value, x.element), over.result(place, INT64)
+    positions = over.result(place, INT64)
+    return over.result(value, x.element), laid_out(positions, range(positions.ndim))
 
 
 @traceable
@@ -222,13 +227,13 @@ def running(name: str, x: Any, axis: Any, dtype: Any = None, include_initial: bo
     axis = one_axis(0 if axis is None else axis, x.ndim)
     if name in ("max", "min"):
         node = _comparable(name, x)
-        return computed(builder.scan(combiners.simple(name, node.dtype), [node], axis)[0], x.element)
+        return following(computed(builder.scan(combiners.simple(name, node.dtype), [node], axis)[0], x.element), x)
     dtype = summed(x.element) if dtype is None else dtype_of(dtype)
     node = _accumulate(name, x, dtype, x.shape[axis], lambda combiner, nodes: builder.scan(combiner, nodes, axis))
     if include_initial:
         start = convert(builder, builder.constant(name == "prod", BOOL), node.dtype)
         node = builder.concat([builder.broadcast(start, with_extent(x.shape, axis, 1)), node], axis)
-    return computed(node, dtype)
+    return following(computed(node, dtype), x)
 
 
 @traceable

@@ -45,6 +45,8 @@ class StandIn:
 
     def __getattr__(self, name: str) -> Any:
         original, name = getattr(self._module, name), self._path + name
+        if name == "random" and ACTIVE.get():
+            raise TraceError("cupy.random would draw once, while tracing; use nv.random.uniform or nv.random.normal")
         if name in _SUBMODULES:
             return StandIn(original, f"{name}.")
         if type(original).__name__ == "ufunc":

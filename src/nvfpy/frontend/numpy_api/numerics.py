@@ -14,7 +14,8 @@ from nvfpy.frontend.numpy_api.table import FUNCTIONS, deliver, implements, unsup
 from nvfpy.frontend.operands import as_array, computed, kind_of, operand, shape_of, working_node
 from nvfpy.frontend.promotion import floating, promote
 from nvfpy.frontend.shapes import integer, some_axes
-from nvfpy.frontend.views import Walk
+from nvfpy.frontend.views import Walk, WritableWalk
+from nvfpy.graph.nodes import Shape
 
 FUNCTIONS.update(
     real=lambda val: nv.real(val),
@@ -59,7 +60,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 @implements("round", "around")
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
     a, decimals = as_array(a), integer(decimals, "decimals")
-    scale = 10.0 ** abs(decimals)
+    scale = float(f"1e{abs(decimals)}")  # Infinite, not an error, past the range of floats.
     if not decimals or (decimals > 0 and a.element.kind in "iu"):
         result = nv.round(a)
     elif a.element.kind == "c":
@@ -159,7 +160,7 @@ def inner(a: Any, b: Any) -> Array:
 
 @implements()
 def einsum(subscripts: str, *operands: Any, out: Any = None, optimize: Any = False) -> Array:
-    """One product and one sum. The result is never a view."""
+    """One product and one sum, or a view if there is neither."""
     arrays = list(map(as_array, operands))
     terms, kept = _einsum_labels(subscripts, arrays)
     labels = [*kept, *sorted(set("".join(terms)) - set(kept))]
@@ -168,11 +169,20 @@ def einsum(subscripts: str, *operands: Any, out: Any = None, optimize: Any = Fal
         walks = tuple(tuple(axis for axis, own in enumerate(term) if own == label) for label in labels)
         if any(array.shape[axis] != array.shape[axes[0]] for axes in walks for axis in axes):
             raise ShapeError(f"a label repeats in {term!r} on axes of different sizes, of shape {array.shape}")
+        if len(arrays) == 1 and 0 < len(kept) == len(labels):
+            return deliver(_rearranged(array, walks), out)
         spread = array.through(Walk(tuple(array.shape[axes[0]] if axes else 1 for axes in walks), walks))
         factors.append(Array(working_node(spread, dtype)))
     product = reduce(nv.multiply, factors)
     total = nv.sum(product, axis=range(len(kept), len(labels)), dtype=product.dtype)
     return deliver(computed(total.node, dtype), out)
+
+
+def _rearranged(array: Array, walks: tuple[Shape, ...]) -> Array:
+    firsts = [axes[0] for axes in walks]
+    if len(walks) == array.ndim:
+        return nv.permute_dims(array, firsts)
+    return array.through(WritableWalk(tuple(array.shape[axis] for axis in firsts), walks))
 
 
 def _einsum_labels(subscripts: Any, arrays: list[Array]) -> tuple[list[str], str]:

@@ -9,11 +9,11 @@ from nvfpy.frontend import functions as nv
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import assign, destination
 from nvfpy.frontend.functions.manipulation import along
+from nvfpy.frontend.memory_order import is_contiguous, like
 from nvfpy.frontend.numpy_api.table import FUNCTIONS, check_cast, deliver, implements
 from nvfpy.frontend.operands import as_array
 from nvfpy.frontend.shapes import as_shape, integer, integers, one_axis, some_axes
 from nvfpy.frontend.views import Walk
-from nvfpy.graph.nodes import collapse
 
 FUNCTIONS.update(
     {name: getattr(nv, name) for name in ("matrix_transpose", "result_type", "can_cast", "unstack")},
@@ -38,8 +38,7 @@ FUNCTIONS.update(
     pad=lambda array, pad_width, mode="constant", *, constant_values=0: nv.pad(
         array, pad_width, mode, constant_values=constant_values
     ),
-    # Every new array is row-major, so `order` has nothing to choose.
-    copy=lambda a, order="K", subok=False: Array(a.value, a.element, a.is_scalar),
+    copy=lambda a, order="K", subok=False: like(Array(a.value, a.element), a, order),
 )
 
 
@@ -54,7 +53,10 @@ def astype(
     device: None = None,
 ) -> Array:
     check_cast(x, dtype, casting or "unsafe")
-    return nv.astype(x, dtype, copy=copy, device=device)
+    x = as_array(x)
+    is_laid_out = order in ("K", "A") or is_contiguous(x.T if order == "F" else x)
+    result = nv.astype(x, dtype, copy=copy or not is_laid_out, device=device)
+    return x if result is x else like(result, x, order)
 
 
 @implements()
@@ -69,18 +71,17 @@ def full_like(
     device: None = None,
 ) -> Array:
     a = as_array(a)
-    return nv.full(
-        a.shape if shape is None else shape, fill_value, dtype=a.dtype if dtype is None else dtype, device=device
-    )
+    shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    return like(nv.full(shape, fill_value, dtype=dtype, device=device), a, order)
 
 
 def _filled_like(value: int) -> Callable[..., Array]:
-    def like(
+    def filled(
         a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: None = None
     ) -> Array:
-        return full_like(a, value, dtype, shape=shape, device=device)
+        return full_like(a, value, dtype, order, shape=shape, device=device)
 
-    return like
+    return filled
 
 
 implements("zeros_like", "empty_like")(_filled_like(0))
@@ -88,32 +89,35 @@ implements("ones_like")(_filled_like(1))
 
 # NumPy hands these over when they are called with like=x.
 FUNCTIONS.update(
-    zeros=lambda shape, dtype=None, order="C": nv.zeros(shape, dtype=dtype),
-    empty=lambda shape, dtype=None, order="C": nv.empty(shape, dtype=dtype),
-    ones=lambda shape, dtype=None, order="C", device=None: nv.ones(shape, dtype=dtype),
-    full=lambda shape, fill_value, dtype=None, order="C", device=None: nv.full(shape, fill_value, dtype=dtype),
+    zeros=lambda shape, dtype=None, order="C": asarray(nv.zeros(shape, dtype=dtype), order=order),
+    empty=lambda shape, dtype=None, order="C": asarray(nv.empty(shape, dtype=dtype), order=order),
+    ones=lambda shape, dtype=None, order="C", device=None: asarray(nv.ones(shape, dtype=dtype), order=order),
+    full=lambda shape, fill_value, dtype=None, order="C", device=None: asarray(
+        nv.full(shape, fill_value, dtype=dtype), order=order
+    ),
     arange=lambda start, stop=None, step=1, dtype=None: nv.arange(start, stop, step, dtype=dtype),
     eye=lambda N, M=None, k=0, dtype=None, order="C", device=None: nv.eye(N, M, k=k, dtype=dtype),
     linspace=lambda start, stop, num=50, endpoint=True, *, dtype=None: nv.linspace(
         start, stop, num, dtype=dtype, endpoint=endpoint
     ),
-    array=lambda object, dtype=None, copy=True, order="K": nv.asarray(object, dtype=dtype, copy=copy or None),
+    array=lambda object, dtype=None, copy=True, order="K": asarray(object, dtype, order, copy=copy or None),
 )
 
 
 @implements("asarray", "asanyarray")
-def asarray(a: Any, dtype: Any = None, order: None = None, *, copy: bool | None = None) -> Array:
-    return nv.asarray(a, dtype=dtype, copy=copy)
-
-
-def _is_contiguous(a: Array) -> bool:
-    return collapse(a.shape, a.window()[1]) in ((), ((a.size, 1),))
+def asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+    a = nv.asarray(a, dtype=dtype, copy=copy)
+    return astype(a, a.dtype, order or "K", copy=False)
 
 
 @implements()
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
-    a = _at_least(a, 1)
-    return nv.asarray(a, dtype=dtype, copy=not _is_contiguous(a) or None)
+    return asarray(_at_least(a, 1), dtype, "C")
+
+
+@implements()
+def asfortranarray(a: Any, dtype: Any = None) -> Array:
+    return asarray(_at_least(a, 1), dtype, "F")
 
 
 @implements()
@@ -128,7 +132,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
 @implements()
 def ravel(a: Any, order: str = "C") -> Array:
     a = as_array(a)
-    return reshape(a, -1, order, copy=not _is_contiguous(a.T if order == "F" else a) or None)
+    return reshape(a, -1, order, copy=not is_contiguous(a.T if order == "F" else a) or None)
 
 
 @implements("transpose", "permute_dims")

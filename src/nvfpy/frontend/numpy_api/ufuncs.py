@@ -11,6 +11,7 @@ from nvfpy.frontend.arithmetic import NAMES, elementwise
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import destination, store
 from nvfpy.frontend.functions.reductions import running
+from nvfpy.frontend.memory_order import like
 from nvfpy.frontend.numpy_api.numerics import sinc
 from nvfpy.frontend.numpy_api.table import call, check_cast, deliver, unsupported
 from nvfpy.frontend.operands import as_array
@@ -85,7 +86,7 @@ def _apply(
         operands = tuple(_converted(each, dtype, casting) for each in operands)
     results = _COMPOSITE[name](*operands, **others) if name in _COMPOSITE else elementwise(name, *operands)
     if out is None:
-        return results
+        return results if order == "K" or isinstance(results, tuple) else like(results, results, order)
     outs = out if isinstance(out, tuple) else (out,)
     stored = [
         result if target is None else store(target, result, casting, where)

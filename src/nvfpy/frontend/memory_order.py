@@ -1,0 +1,71 @@
+"""The order in which NumPy would lay out a new array's axes.
+
+Nothing is stored that way. The order decides only whether a later `reshape` or `ravel` is a view, and so what an update
+in place changes.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nvfpy.errors import ArgumentError
+from nvfpy.frontend.array import Array
+from nvfpy.graph.nodes import Shape, row_major
+
+
+def laid_out(fresh: Array, axes: Sequence[int]) -> Array:
+    """Records that the axes of a new array lie in this order, outermost first."""
+    if fresh.ndim < 2:
+        return fresh
+    steps = row_major(tuple([fresh.shape[axis] for axis in axes]))
+    strides = tuple([steps[axes.index(axis)] for axis in range(fresh.ndim)])
+    fresh.storage.strides = None if _descends(fresh.shape, strides) else strides
+    return fresh
+
+
+def following(fresh: Array, *operands: Any) -> Array:
+    """Lays out a new array as a ufunc of these operands would."""
+    if len(fresh.shape) < 2:
+        return fresh
+    order = _iteration_order(tuple([each.window()[:2] for each in operands if type(each) is Array]), fresh.ndim)
+    return laid_out(fresh, order) if order else fresh
+
+
+def like(fresh: Array, model: Array, order: str | None = "K") -> Array:
+    """Lays out a new array as `np.empty_like(model, order=order)` would."""
+    if order not in ("K", "A", "C", "F", None):
+        raise ArgumentError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    if order == "F" or (order == "A" and is_contiguous(model.T) and not is_contiguous(model)):
+        return laid_out(fresh, range(fresh.ndim)[::-1])
+    keeps = order in ("K", None) and model.ndim == fresh.ndim
+    return laid_out(fresh, axes_by_stride(model) if keeps else range(fresh.ndim))
+
+
+def axes_by_stride(array: Array) -> list[int]:
+    strides = array.window()[1]
+    return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
+
+
+def is_contiguous(array: Array) -> bool:
+    shape, strides, *_ = array.window()
+    return all(extent == 1 or own == dense for extent, own, dense in zip(shape, strides, row_major(shape)))
+
+
+def _descends(shape: Shape, strides: Shape) -> bool:
+    steps = [abs(stride) for extent, stride in zip(shape, strides) if extent > 1 and stride]
+    return all(outer >= inner for outer, inner in pairwise(steps))
+
+
+@lru_cache(maxsize=1024)
+def _iteration_order(layouts: tuple[tuple[Shape, Shape], ...], rank: int) -> tuple[int, ...] | None:
+    """Asks NumPy's iterator, on stand-ins whose memory is never read. None means row-major."""
+    if all(_descends(*layout) for layout in layouts):
+        return None
+    shrunk = [([2 if extent > 1 else 1 for extent in shape], strides) for shape, strides in layouts]
+    stand_ins = [as_strided(np.empty(1, np.uint8), shape, strides) for shape, strides in shrunk]
+    strides = np.nditer([*stand_ins, None]).operands[-1].strides
+    return tuple(sorted(range(rank), key=lambda axis: -strides[axis]))
