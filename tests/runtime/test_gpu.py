@@ -1,6 +1,7 @@
 """torch, CuPy and JAX arrays on a real GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -206,6 +207,15 @@ def test_two_libraries_on_two_streams(torch, cupy):
         y.zero_()
     assert type(result) is cupy.ndarray
     equal(result.get(), 3 * X + 1)
+
+
+def test_an_array_that_offers_only_the_cuda_array_interface(cupy):
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    with cupy.cuda.Device(last):
+        x = cupy.asarray(X)
+        result = axpy(SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__), 1.0)
+    assert result.device == f"cuda:{last}"
+    equal(np.asarray(result), 2 * X + 1)
 
 
 def test_own_arrays_pass_to_other_libraries(torch, cupy):

@@ -79,8 +79,11 @@ def gather(
             key.append(Spec)
         elif kind is Array:
             raise escaped_array()
-        elif library_of(value) is not None:
-            gather([value], key, arrays, addresses, numbers, keep)
+        elif (library := library_of(value)) is not None:
+            address, facts = library.read(value, keep)
+            arrays.append(value)
+            addresses.append(address)
+            key.append(facts)
         elif is_function(value):
             key.append((static_key(value), Captures(value, lifts_arrays=False).key))
         else:

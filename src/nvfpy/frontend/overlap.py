@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from itertools import product
+from typing import Any
 
 from nvfpy.errors import ArgumentError
 from nvfpy.gpu import VECTOR_BYTES
@@ -18,6 +19,18 @@ class Overlaps:
     def __init__(self, arguments: Sequence[Argument], written: Collection[int], among: Collection[int]) -> None:
         self._arguments, self._written = arguments, frozenset(written)
         self._bounds = [(*bounds, index) for index in among if (bounds := arguments[index].layout.bounds) != (0, 0)]
+        self.converted = [index for _, _, index in self._bounds if arguments[index].layout.is_copy]
+
+    def check_converted(self, arrays: Sequence[Any], addresses: Sequence[int]) -> None:
+        """Kernels read a copy of such an array, which would miss what they write into the original."""
+        for index, (low, high, other) in product(self.converted, self._bounds):
+            name, library, _ = self._arguments[index]
+            start, stop = library.unconverted_bounds(arrays[index])
+            if other in self._written and start < addresses[other] + high and addresses[other] + low < stop:
+                raise ArgumentError(
+                    f"argument {name} has to be converted, but shares memory with {self._arguments[other].name}, "
+                    "which the function writes; pass a copy"
+                )
 
     def clusters(self, addresses: Sequence[int]) -> tuple[Cluster, ...]:
         """Those that hold a written array. Every call of a function that writes an argument runs this."""

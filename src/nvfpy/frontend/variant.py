@@ -86,8 +86,11 @@ def complete(
                     return None
             arrays.append(array)
             addresses.append(address)
-    if traced.overlaps and traced.overlaps.clusters(addresses) != traced.clusters:
-        return None
+    if overlaps := traced.overlaps:
+        if overlaps.converted:
+            overlaps.check_converted(arrays, addresses)
+        if overlaps.clusters(addresses) != traced.clusters:
+            return None
     return arrays, addresses
 
 

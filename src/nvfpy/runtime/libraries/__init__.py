@@ -39,8 +39,9 @@ def library_of(value: Any) -> Library | None:
     kind = type(value)
     if kind not in _LIBRARIES:
         library = _identify(value, kind)
-        if library is None:
-            return None
+        if library is None:  # An interface that one instance has says nothing about others of its type.
+            has_own = "__cuda_array_interface__" in getattr(value, "__dict__", ()) and not isinstance(value, type)
+            return _interface() if has_own else None
         READERS[kind] = _LIBRARIES.setdefault(kind, library).read
     return _LIBRARIES[kind]
 
@@ -63,9 +64,7 @@ def _identify(value: Any, kind: type) -> Library | None:
         return _cupy(cupy)
     if hasattr(kind, "__dlpack__"):
         return DLPack(value)
-    if hasattr(kind, "__cuda_array_interface__") or "__cuda_array_interface__" in getattr(value, "__dict__", ()):
-        return None if isinstance(value, type) else _interface()
-    return None
+    return _interface() if hasattr(kind, "__cuda_array_interface__") else None
 
 
 def describe(value: Any, name: str, keep: list[object]) -> tuple[Argument, int, Hashable] | None:

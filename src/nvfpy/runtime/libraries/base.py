@@ -36,6 +36,10 @@ class Library:
     def layout(self, facts: Any) -> Layout:
         raise NotImplementedError
 
+    def unconverted_bounds(self, array: Any) -> tuple[int, int]:
+        """For an array that `read` had to convert: the addresses of its own lowest byte, and just past its highest."""
+        raise NotImplementedError
+
     def write_check(self, arrays: Mapping[str, Any], writer: FunctionWriter) -> str:
         """A condition that holds only if these variables have arrays with the facts of the given ones.
 
@@ -118,6 +122,9 @@ class NumPy(Library):
         _, shape, strides, described, misalignment, writable, is_copy = facts
         dtype = dtype_of(described)
         return Layout(shape, in_elements(strides, dtype.itemsize), dtype, misalignment, HOST, writable, is_copy)
+
+    def unconverted_bounds(self, array: Any) -> tuple[int, int]:
+        return np.lib.array_utils.byte_bounds(array)
 
     def can_view(self, strides: Shape) -> bool:
         return True

@@ -51,6 +51,10 @@ class Torch(Library):
         index = HOST if device.type == "cpu" else device.index
         return Layout(tuple(shape), strides, dtype_of(dtype), misalignment, index, not is_copy, is_copy)
 
+    def unconverted_bounds(self, array: Any) -> tuple[int, int]:
+        low, high = Layout(array.shape, array.stride(), dtype_of(array.dtype)).bounds
+        return array.data_ptr() + low, array.data_ptr() + high
+
     def write_check(self, arrays: Mapping[str, Any], writer: FunctionWriter) -> str:
         """Dynamo's guard checks all the tensors in one C++ call, several times faster than reading each."""
         if not self._has_guard or any(array.is_conj() or array.is_neg() for array in arrays.values()):
