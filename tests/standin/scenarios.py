@@ -4,6 +4,7 @@ import gc
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -303,6 +304,14 @@ def test_lent_memory_is_freed_after_the_work_of_all_streams(driver, cupy):
     assert not driver.log
     nv.to_device(X)
     assert driver.log[:2] == [("order", "all", DEFAULT_STREAM), ("free", address)]
+
+
+def test_an_interface_on_one_instance_does_not_make_its_type_an_array(cupy):
+    x = cupy.asarray(X)
+    offered = SimpleNamespace(__cuda_array_interface__=Described(x).__cuda_array_interface__)
+    scaled, settings = nv.jit(lambda x, settings: x * settings.scale), SimpleNamespace(scale=3)
+    for _ in range(3):
+        equal(np.asarray(scaled(offered, settings)), 3 * X)
 
 
 def test_the_array_interface_orders_both_ways(driver, cupy):
