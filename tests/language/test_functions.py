@@ -96,6 +96,17 @@ np.shape(x), np.ndim(x), np.size(x, 1), np.iscomplexobj(z), len(x), x.size, x.nb
 x[1], x[-1, 2], x[::-1, 1::2], t[..., None, 1], x[5:], x[3:0:-2, -99:99], x[()], x[None, ..., None], x[np.int8(1)]
 x[i], x[:, i], x[i, i], x[i[:, None], [0, 1]], t[0, :, i], t[:, 0, i], t[[0, 1], None, [1, 2]], x[i[0]], x[[]]
 t[:, [[0], [2]], ..., [1, 3]], t[[1], ::-1, 2], x[np.array([1, 0]), 2:], x[range(2)]
+np.convolve(v, i), np.convolve(i, v, "same"), np.convolve(v, i, "same"), np.convolve(v, i, "valid"), np.convolve(v, 2)
+np.convolve(v, s[4:], "same"), np.convolve(u[0], u[1], "same"), np.correlate(v, v[:3]), np.correlate(z[0], z[1], "same")
+np.correlate(v[:2], z[0], "same"), np.correlate(v[:3], v, "full"), np.correlate(v, v[:4], "same")
+np.interp(x, [-2, 0, 1, 3], i), np.interp(s, [-2, 0, 2], v[:3], left=9, right=7), np.interp(x, np.arange(6) - 3, s)
+np.interp(s, [2], [5]), np.digitize(x, [-1, 0, 2]), np.digitize(x, [2, 0, -1], right=True), np.digitize(s, [2, 0])
+np.trapezoid(x), np.trapezoid(n, dx=0.5, axis=0), np.trapezoid(x, i, axis=0), np.trapezoid(x, y), np.isin(n, i)
+np.cross(x[:, :3], v[3:]), np.cross(t, t[::-1], axis=1), np.kron(x, i), np.kron(n[:2], t), np.isin(n, 2, invert=True)
+np.rot90(x), np.rot90(t, -1, (2, 1)), np.hsplit(x, 2), np.vsplit(x, [1]), np.meshgrid(v, i, v, sparse=True)
+np.std(x, 1, where=m), np.var(z, where=m, ddof=1), np.nanvar(s[[0, 2, 4]]), np.nanstd(s[[0, 4]], ddof=1), np.nanstd(n)
+np.fill_diagonal(x, 7) or x, np.fill_diagonal(n.T, [1, 2, 3]) or n, y[np.triu_indices_from(y, 1)], round(v[0])
+x[0, 0].sum(axis=0), x[0, 0].argmax(axis=-1), np.round(t, 400), np.zeros_like(x, device="cpu")
 z.view("float32"), x.view("complex64"), x[:, 1:5].view("complex64"), z.real.T, z[::2].imag
 """
 

@@ -101,6 +101,11 @@ class Array:
         value = self.value
         return value if value.dtype is self.element else current().builder.cast(value, self.element)
 
+    @property
+    def has_strides(self) -> bool:
+        """False if the array is known to be row-major."""
+        return bool(self._window or self.storage.strides)
+
     def window(self) -> tuple[Shape, Shape, int, DType]:
         """Shape, strides, offset and dtype within the storage, counted in this array's elements."""
         if self._window:

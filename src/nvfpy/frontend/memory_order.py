@@ -5,8 +5,6 @@ in place changes.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,10 +27,10 @@ def laid_out(fresh: Array, axes: Sequence[int]) -> Array:
 
 def following(fresh: Array, *operands: Any) -> Array:
     """Lays out a new array as a ufunc of these operands would."""
-    if len(fresh.shape) < 2:
-        return fresh
-    order = _iteration_order(tuple([each.window()[:2] for each in operands if type(each) is Array]), fresh.ndim)
-    return laid_out(fresh, order) if order else fresh
+    for each in operands:
+        if type(each) is Array and each.has_strides and not _descends(*each.window()[:2]):
+            return laid_out(fresh, _iteration_order([each for each in operands if type(each) is Array], fresh.ndim))
+    return fresh
 
 
 def like(fresh: Array, model: Array, order: str | None = "K") -> Array:
@@ -56,16 +54,13 @@ def is_contiguous(array: Array) -> bool:
 
 
 def _descends(shape: Shape, strides: Shape) -> bool:
-    steps = [abs(stride) for extent, stride in zip(shape, strides) if extent > 1 and stride]
-    return all(outer >= inner for outer, inner in pairwise(steps))
+    steps = [-abs(stride) for extent, stride in zip(shape, strides) if extent > 1 and stride]
+    return steps == sorted(steps)
 
 
-@lru_cache(maxsize=1024)
-def _iteration_order(layouts: tuple[tuple[Shape, Shape], ...], rank: int) -> tuple[int, ...] | None:
-    """Asks NumPy's iterator, on stand-ins whose memory is never read. None means row-major."""
-    if all(_descends(*layout) for layout in layouts):
-        return None
-    shrunk = [([2 if extent > 1 else 1 for extent in shape], strides) for shape, strides in layouts]
+def _iteration_order(arrays: list[Array], rank: int) -> list[int]:
+    """Asks NumPy's iterator, on stand-ins whose memory is never read."""
+    shrunk = [([2 if extent > 1 else 1 for extent in array.shape], array.window()[1]) for array in arrays]
     stand_ins = [as_strided(np.empty(1, np.uint8), shape, strides) for shape, strides in shrunk]
     strides = np.nditer([*stand_ins, None]).operands[-1].strides
-    return tuple(sorted(range(rank), key=lambda axis: -strides[axis]))
+    return sorted(range(rank), key=lambda axis: -strides[axis])

@@ -12,7 +12,7 @@ from nvfpy.frontend.context import current, traceable
 from nvfpy.frontend.memory_order import following, laid_out
 from nvfpy.frontend.operands import as_array, computed, node_as, working_node
 from nvfpy.frontend.promotion import floating, integer_range, position_dtype, summed
-from nvfpy.frontend.shapes import one_axis, some_axes, with_extent, with_unit_axes
+from nvfpy.frontend.shapes import integer, one_axis, some_axes, with_extent, with_unit_axes
 from nvfpy.frontend.views import convert
 from nvfpy.graph.nodes import Node, Shape
 from nvfpy.ir import combiners
@@ -32,7 +32,8 @@ class _Reduction:
 
     def __init__(self, x: Any, axis: Any, keepdims: bool) -> None:
         self.x, self.keepdims, self.builder = as_array(x), keepdims, current().builder
-        self.axes: Shape = some_axes(axis, self.x.ndim)
+        is_whole = not self.x.ndim and axis in (0, -1)  # NumPy lets a scalar pass for a vector here.
+        self.axes: Shape = some_axes(None if is_whole else axis, self.x.ndim)
         self.length = math.prod([self.x.shape[axis] for axis in self.axes])
 
     def combine(self, combiner: Combiner, nodes: list[Node]) -> list[Node]:
@@ -191,7 +192,7 @@ def min(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Array:
 
 def _extreme_with_index(name: str, x: Any, axis: Any, keepdims: bool) -> tuple[Array, Array]:
     x = as_array(x)
-    over = _Reduction(x, None if axis is None else one_axis(axis, x.ndim), keepdims)
+    over = _Reduction(x, axis if axis is None else integer(axis, "an axis"), keepdims)
     node, builder, position = over.ordered(name), over.builder, position_dtype(over.length)
     counted = with_unit_axes(x.shape, [each for each in range(x.ndim) if each not in over.axes])
     places = builder.broadcast(builder.iota(counted, position), x.shape)

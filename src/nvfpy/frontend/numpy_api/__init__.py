@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nvfpy.frontend.numpy_api import numerics, shaping, statistics  # noqa: F401 (they fill the table)
+from nvfpy.frontend.numpy_api import numerics, samples, shaping, statistics  # noqa: F401 (they fill the table)
 from nvfpy.frontend.numpy_api.cupy_hooks import StandIn, call_kernel
 from nvfpy.frontend.numpy_api.table import call
 from nvfpy.frontend.numpy_api.ufuncs import call_ufunc

@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions that are not ufuncs, its differences and its products."""
+"""NumPy's elementwise functions that are not ufuncs, and its products."""
 
 import math
 import string
@@ -9,11 +9,10 @@ from nvfpy.errors import ArgumentError, ShapeError
 from nvfpy.frontend import functions as nv
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.assignment import assign, store
-from nvfpy.frontend.functions.manipulation import along
 from nvfpy.frontend.numpy_api.table import FUNCTIONS, deliver, implements, unsupported
-from nvfpy.frontend.operands import as_array, computed, kind_of, operand, shape_of, working_node
+from nvfpy.frontend.operands import as_array, computed, kind_of, operand, working_node
 from nvfpy.frontend.promotion import floating, promote
-from nvfpy.frontend.shapes import integer, some_axes
+from nvfpy.frontend.shapes import integer
 from nvfpy.frontend.views import Walk, WritableWalk
 from nvfpy.graph.nodes import Shape
 
@@ -119,31 +118,28 @@ def polyval(p: Any, x: Any) -> Array:
 
 
 @implements()
-def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = as_array(f)
-    f, axes = nv.asarray(f, dtype=floating(f.element)), some_axes(axis, f.ndim)
-    steps = list(map(operand, spacings * len(axes) if len(spacings) == 1 else spacings or [1.0] * len(axes)))
-    if len(steps) != len(axes) or any(map(shape_of, steps)) or edge_order not in (1, 2):
-        raise ArgumentError("gradient on a traced array takes one number per axis as spacing, and edge_order 1 or 2")
-    slopes = tuple(_slope(f, each, step, int(edge_order)) for each, step in zip(axes, steps))
-    return slopes[0] if len(slopes) == 1 else slopes
+def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Array:
+    found = nv.any(as_array(element)[..., None] == nv.reshape(test_elements, -1), axis=-1)
+    return ~found if invert else found
 
 
-def _slope(f: Array, axis: int, step: Any, edge_order: int) -> Array:
-    extent = f.shape[axis]
-    if extent <= edge_order:
-        raise ShapeError(f"axis {axis} of shape {f.shape} is too short for a gradient with edge_order={edge_order}")
+@implements()
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    u, v = nv.unstack(a, axis=axisa), nv.unstack(b, axis=axisb)
+    if len(u) != 3 or len(v) != 3:
+        raise ShapeError(f"cross takes vectors of 3 elements, not of {len(u)} and {len(v)}")
+    return nv.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis=axisc)
 
-    def at(start: int, count: int = 1) -> Array:
-        return along(f, axis, slice(start % extent, start % extent + count))
 
-    inside = (at(2, extent - 2) - at(0, extent - 2)) / (2.0 * step)
-    if edge_order == 1:
-        first, last = (at(1) - at(0)) / step, (at(-1) - at(-2)) / step
-    else:
-        first = -1.5 / step * at(0) + 2.0 / step * at(1) - 0.5 / step * at(2)
-        last = 0.5 / step * at(-3) - 2.0 / step * at(-2) + 1.5 / step * at(-1)
-    return nv.asarray(nv.concat([first, inside, last], axis=axis), dtype=f.dtype)
+@implements()
+def kron(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    rank = max(a.ndim, b.ndim)
+    pairs = list(zip((1,) * (rank - a.ndim) + a.shape, (1,) * (rank - b.ndim) + b.shape))
+    outer = nv.reshape(a, [size for extent, _ in pairs for size in (extent, 1)])
+    inner = nv.reshape(b, [size for _, extent in pairs for size in (1, extent)])
+    return nv.reshape(outer * inner, list(map(math.prod, pairs)))
 
 
 @implements()

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from nvfpy.errors import ArgumentError, ShapeError
 from nvfpy.frontend import functions as nv
 from nvfpy.frontend.array import Array
@@ -12,7 +14,7 @@ from nvfpy.frontend.functions.manipulation import along
 from nvfpy.frontend.memory_order import is_contiguous, like
 from nvfpy.frontend.numpy_api.table import FUNCTIONS, check_cast, deliver, implements
 from nvfpy.frontend.operands import as_array
-from nvfpy.frontend.shapes import as_shape, integer, integers, one_axis, some_axes
+from nvfpy.frontend.shapes import as_shape, integer, integers, one_axis, some_axes, with_extent
 from nvfpy.frontend.views import Walk
 
 FUNCTIONS.update(
@@ -33,7 +35,12 @@ FUNCTIONS.update(
     triu=lambda m, k=0: nv.triu(m, k=k),
     broadcast_to=lambda array, shape, subok=False: nv.broadcast_to(array, shape),
     broadcast_arrays=lambda *args, subok=False: tuple(nv.broadcast_arrays(*args)),
-    meshgrid=lambda *xi, indexing="xy", copy=True: tuple(nv.meshgrid(*xi, indexing=indexing)),
+    diag_indices_from=lambda arr: np.diag_indices(len(arr), arr.ndim),
+    tril_indices_from=lambda arr, k=0: np.tril_indices(len(arr), k, arr.shape[-1]),
+    triu_indices_from=lambda arr, k=0: np.triu_indices(len(arr), k, arr.shape[-1]),
+    hsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1)),
+    vsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, 0),
+    dsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, 2),
     searchsorted=lambda a, v, side="left", sorter=None: nv.searchsorted(a, v, side=side, sorter=sorter),
     pad=lambda array, pad_width, mode="constant", *, constant_values=0: nv.pad(
         array, pad_width, mode, constant_values=constant_values
@@ -144,6 +151,23 @@ def transpose(a: Any, axes: Any = None) -> Array:
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     first, second = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
     return nv.permute_dims(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+@implements()
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+    first, second = axes
+    for _ in range(integer(k, "k") % 4):
+        m = swapaxes(nv.flip(m, axis=second), first, second)
+    return m[...]
+
+
+@implements()
+def meshgrid(*xi: Any, indexing: str = "xy", copy: bool = True, sparse: bool = False) -> tuple[Array, ...]:
+    grids = nv.meshgrid(*xi, indexing=indexing)
+    if not sparse:
+        return tuple(grids)
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    return tuple(nv.reshape(x, with_extent((1,) * len(xi), axis, -1), copy=copy or None) for x, axis in zip(xi, axes))
 
 
 def _at_least(a: Any, rank: int) -> Array:
@@ -270,6 +294,16 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
 @implements()
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
     assign(destination(arr), nv.scatter(arr, indices, values, axis=axis))
+
+
+@implements()
+def fill_diagonal(a: Any, val: Any) -> None:
+    a, values = destination(a), nv.reshape(as_array(val, a.element), -1)
+    if a.ndim != 2:
+        raise ShapeError(f"fill_diagonal on a traced array takes a matrix, not shape {a.shape}")
+    if values.size:
+        by_column = nv.tile(values, -(-a.shape[1] // values.size))[: a.shape[1]]
+        assign(a, by_column, nv.eye(*a.shape, dtype=bool))
 
 
 @implements()

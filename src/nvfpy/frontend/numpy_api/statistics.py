@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from nvfpy.dtypes import COMPLEX_PART
 from nvfpy.errors import ArgumentError
 from nvfpy.frontend import functions as nv
 from nvfpy.frontend.array import Array
-from nvfpy.frontend.numpy_api.table import deliver, implements
+from nvfpy.frontend.numpy_api.table import FUNCTIONS, deliver, implements
 from nvfpy.frontend.operands import as_array, computed, working_node
 from nvfpy.frontend.promotion import floating
 from nvfpy.frontend.shapes import some_axes
@@ -115,6 +116,16 @@ def mean(
     return deliver(_in_dtype(result, dtype), out, "unsafe")
 
 
+def _masked_spread(a: Array, where: Any, axis: Any, correction: float, keepdims: bool, root: bool) -> Array:
+    dtype = floating(a.element)
+    wide = Array(working_node(a, dtype))
+    gaps = nv.abs(wide - _masked_mean(wide, where, axis, keepdims=True))
+    squares = nv.sum(_keeping(gaps * gaps, where, 0), axis=axis, keepdims=keepdims)
+    count = nv.count_nonzero(nv.broadcast_to(where, a.shape), axis=axis, keepdims=keepdims)
+    variance = squares / nv.astype(nv.maximum(count - correction, 0), squares.dtype)
+    return computed((nv.sqrt(variance) if root else variance).node, COMPLEX_PART.get(dtype, dtype))
+
+
 def _spread(measure: Callable[..., Array]) -> Callable[..., Array]:
     def spread(
         a: Any,
@@ -124,11 +135,16 @@ def _spread(measure: Callable[..., Array]) -> Callable[..., Array]:
         ddof: float = 0,
         keepdims: bool = False,
         *,
+        where: Any = True,
         correction: float | None = None,
     ) -> Array:
         a = as_array(a)
         a = a if dtype is None else nv.asarray(a, dtype=nv.result_type(a, dtype))
-        result = measure(a, axis=axis, correction=ddof if correction is None else correction, keepdims=keepdims)
+        correction = ddof if correction is None else correction
+        if where is True:
+            result = measure(a, axis=axis, correction=correction, keepdims=keepdims)
+        else:
+            result = _masked_spread(a, where, axis, correction, keepdims, root=measure is nv.std)
         return deliver(_in_dtype(result, dtype), out, "unsafe")
 
     return spread
@@ -165,6 +181,21 @@ def nansum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdim
 @implements()
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     return mean(a, axis, dtype, out, keepdims, where=~nv.isnan(a))
+
+
+def _spread_skipping_nan(name: str) -> Callable[..., Array]:
+    def spread(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False
+    ) -> Array:
+        present = ~nv.isnan(a)
+        result = FUNCTIONS[name](a, axis, dtype, None, ddof, keepdims, where=present)
+        return deliver(nv.where(nv.count_nonzero(present, axis=axis, keepdims=keepdims) > ddof, result, math.nan), out)
+
+    return spread
+
+
+implements("nanvar")(_spread_skipping_nan("var"))
+implements("nanstd")(_spread_skipping_nan("std"))
 
 
 def _skipping_nan(reduce: Callable[..., Array], neutral: float) -> Callable[..., Array]:
