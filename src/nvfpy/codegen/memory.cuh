@@ -84,3 +84,12 @@ template <class Piece, int Count> struct Table {
     return low;
   }
 };
+
+//# add_release
+__device__ inline void add_release(int* to, int value) { asm volatile("red.release.gpu.add.s32 [%0], %1;" ::"l"(to), "r"(value) : "memory"); }
+
+//# reinterpret
+template <class To, class From> __device__ inline To reinterpret(From x) {
+  union { From from; To to; } both = {x};
+  return both.to;
+}

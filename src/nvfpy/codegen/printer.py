@@ -25,6 +25,7 @@ from nvfpy.ir.kernel import (
     Mask,
     Move,
     Pieces,
+    Poll,
     Shuffle,
     Statement,
     Store,
@@ -137,11 +138,16 @@ class _Printer(Speller):
             case Move(target, source, width):
                 return f"store_vector<{width * target.dtype.itemsize}>(&{self.text(target)}, &{self.text(source)});"
             case AtomicAdd(result, target, value, mask):
-                function = "add_relaxed" if statement.order == "relaxed" else "add_acq_rel"
+                only_releases = statement.order == "release" and result is None
+                function = f"add_{statement.order}" if statement.order == "relaxed" or only_releases else "add_acq_rel"
                 added = f"{function}(&{self.text(target)}, {self.text(value)})"
                 return self.guarded(mask, f"{added};") if result is None else self.or_zero(result, added, mask)
             case Wait(source, value, mask):
                 return self.guarded(mask, f"while (load_acquire(&{self.text(source)}) != {self.operand(value)}) {{}}")
+            case Poll(target, source, mask):
+                return self.guarded(
+                    mask, f"while (!{self.text(target)}) {self.text(target)} = {self.volatile(source)};"
+                )
             case Shuffle(target, value, mode, lane):
                 return f"{self.target(target)} = {_SHUFFLES[mode]}(~0u, {self.text(value)}, {self.text(lane)});"
             case Barrier(scope, None) if scope in _BARRIERS:

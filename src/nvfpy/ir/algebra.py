@@ -208,6 +208,8 @@ def bounds(expr: Expr) -> tuple[float, float]:
             return value, value
         case Var():
             return -inf if expr.low is None else expr.low, inf if expr.high is None else expr.high
+        case Linear(terms, offset) if (tighter := _with_remainders(terms, offset)) is not expr:
+            return bounds(tighter)
         case Linear(terms, offset):
             ends = [sorted(weight * end for end in bounds(term)) for term, weight in terms]
             return offset + sum(end[0] for end in ends), offset + sum(end[1] for end in ends)
@@ -220,6 +222,20 @@ def bounds(expr: Expr) -> tuple[float, float]:
             highs = bounds(a)[1], bounds(b)[1]
             return bounds(a)[0] * bounds(b)[0], inf if inf in highs else highs[0] * highs[1]
     return -inf, inf
+
+
+def _with_remainders(terms: tuple[tuple[Expr, int], ...], offset: int) -> Expr:
+    """The same sum, with `x - x // n * n` as `x % n`, which has bounds even where x has none."""
+    total = Linear(terms, offset)
+    for term, weight in terms:
+        match term:
+            case Call(op, (number, Const(n) as divisor)) if op.name == "index_div" and weight % n == 0:
+                times, present = weight // n, dict(terms)
+                if all(present.get(part) == -times * each for part, each in terms_of(number)[0]):
+                    return weighted_sum(
+                        [(total, 1), (term, -weight), (number, times), (call("index_mod", number, divisor), -times)]
+                    )
+    return total
 
 
 # How `Call.with_operands` rebuilds an op on indices.

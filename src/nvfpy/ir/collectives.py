@@ -114,7 +114,7 @@ class Team:
         return flatten(axes[::-1])[0]
 
     def mailbox(self, partial: Partial, senders: int | None = None) -> Callable[[Expr, Expr], list[Ref]]:
-        """New shared memory for the states of `senders`, by default all members, as a function of element and sender."""
+        """New shared memory for the states of `senders` (by default all members), by element and sender."""
         count, senders = constant(partial.state[0].size), senders or self.members
         size = as_expr(count * senders * self.slots)
         buffers = [Buffer(f"{state.name}_parts", state.dtype, "shared", size) for state in partial.state]

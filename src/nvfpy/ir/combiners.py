@@ -41,6 +41,7 @@ class Combiner:
     commutative: bool = True  # Elements may be taken in any order.
     symmetric: bool = True  # Swapping the operands of `merge` gives the very same bits.
     continuous: bool = False  # As for an op.
+    rising_step: Function | None = None  # A cheaper `step`, for elements whose last part only ever grows.
 
     def __repr__(self) -> str:
         return self.name
@@ -94,7 +95,7 @@ def sum_of_products(dtype: DType) -> Combiner:
 
 @cache
 def arg_extreme(name: str, dtype: DType, position: DType) -> Combiner:
-    """ "argmax" or "argmin" of (value, logical position). The order is total: NaN wins, then the first position."""
+    """ "argmax" or "argmin" of (value, logical position). NaN wins, then the first position; they start at 0."""
     greatest = name == "argmax"
 
     def pick(best: Expr, at: Expr, value: Expr, where: Expr) -> list[Expr]:
@@ -107,9 +108,15 @@ def arg_extreme(name: str, dtype: DType, position: DType) -> Combiner:
         wins = call("bitwise_or", beats, call("bitwise_and", ties, earlier))
         return [call("where", wins, value, best), call("where", wins, where, at)]
 
-    both = Function.build([dtype, position] * 2, pick)
-    identity = (_extreme(dtype, not greatest), _extreme(position, greatest=True))
-    return Combiner(f"{name}<{dtype},{position}>", identity, both, both)
+    def pick_unless_tied(best: Expr, at: Expr, value: Expr, where: Expr) -> list[Expr]:
+        holds = call("less_equal", value, best) if greatest else call("less_equal", best, value)
+        stays = call("bitwise_or", holds, call("not_equal", best, best)) if dtype.kind == "f" else holds
+        return [call("where", stays, best, value), call("where", stays, at, where)]
+
+    both, rising = (Function.build([dtype, position] * 2, step) for step in (pick, pick_unless_tied))
+    # The identity can only win where every value equals it, and then the answer is position 0.
+    identity = (_extreme(dtype, not greatest), Const(0, position))
+    return Combiner(f"{name}<{dtype},{position}>", identity, both, both, rising_step=rising)
 
 
 @cache

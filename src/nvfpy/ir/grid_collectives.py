@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nvfpy.dtypes import BOOL, INDEX, INT32
-from nvfpy.gpu import WARP
+from nvfpy.dtypes import INDEX, INT32
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import Team, all_reduce, assign_all, constant, each_element, elements, flatten, repeat, update
-from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Ref, Var, array, as_expr, call, cast, counter, substitution
+from nvfpy.ir.expr import Buffer, Const, Expr, Ref, Var, array, as_expr, cast, counter, substitution
 from nvfpy.ir.kernel import (
     Assign,
     AtomicAdd,
@@ -21,7 +20,6 @@ from nvfpy.ir.kernel import (
     Load,
     Order,
     Partial,
-    Shuffle,
     Statement,
     Store,
     Wait,
@@ -162,78 +160,6 @@ def _meet(kernel: KernelIR, crew: Crew) -> Body:
         If(algebra.equal(cast(before, INDEX), crew.parts - 1), reset),
     )
     return If(algebra.equal(kernel.thread, 0), first_thread), Barrier()
-
-
-def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -> tuple[Body, Body]:
-    """Leave `before` with the state of the row's earlier blocks. Also returns the clean-up that must follow.
-
-    Blocks form fixed spans of one per thread. Each publishes its own state, and the last of a span the running state
-    too. A block combines the running state before its span with the span's earlier blocks: always in the same tree,
-    so the bits never vary. Blocks must be numbered by ticket, so that those they wait for have started.
-    """
-    crew, thread, span = Crew(bindings), kernel.thread, kernel.threads
-    team = Team(kernel, [Binding(thread, as_expr(span), "thread", True)])
-    each_row = crew.parts + algebra.ceil_divide(crew.parts, span)
-    total = crew.groups * each_row
-    work, flags = work_buffers(partial, total), Buffer("published", INT32, "global", total, "semaphore")
-    count, first = partial.state[0].size, algebra.equal(thread, 0)
-    own = crew.group * each_row + crew.part
-    running = crew.group * each_row + crew.parts + crew.part // span
-
-    def publish(entry: Expr, values: Sequence[Buffer], *mask: Expr) -> list[Statement]:
-        def store(_: Partial, element: Expr) -> list[Statement]:
-            pairs = zip(elements(work, entry * count + element), elements(values, element))
-            return [Store(target, value, mask) for target, value in pairs]
-
-        return [*each_element([partial], store), Store(flags[entry], _ONE, mask, order="release")]
-
-    # Thread 0 takes the running state, and thread t the span's block t - 1.
-    entry, needed = Var("entry", low=0), Var("needed", BOOL)
-    choose = call("where", first, running - 1, own - crew.part % span + thread - 1)
-    wanted = call("where", first, algebra.less_equal(span, crew.part), algebra.less_equal(thread, crew.part % span))
-
-    def fetch(_: Partial, element: Expr) -> list[Statement]:
-        before = elements(partial.before, element)
-        loaded = [Var("part", part.dtype) for part in before]
-        loads = [
-            Load(var, at, (needed,), order="relaxed")
-            for var, at in zip(loaded, elements(work, entry * count + element))
-        ]
-        return [*loads, *assign_all(before, partial.combiner.identity), *assign_all(before, loaded, (needed,))]
-
-    def include_own(_: Partial, element: Expr) -> list[Statement]:
-        state = elements(partial.state, element)
-        return update(state, partial.combiner.merge, *elements(partial.before, element), *state)
-
-    body = (
-        *publish(own, partial.state, first),
-        Assign(entry, choose),
-        Assign(needed, wanted),
-        Wait(flags[entry], _ONE, (needed,)),
-        *each_element([partial], fetch),
-        *all_reduce(team, [Partial(partial.combiner, partial.before)]),
-        *each_element([partial], include_own),
-        *publish(running, partial.state, first, algebra.equal(crew.part % span, span - 1)),
-    )
-    return body, _clear_when_all_are_done(kernel, flags, with_barrier=team.members == 1)
-
-
-def _clear_when_all_are_done(kernel: KernelIR, flags: Buffer, with_barrier: bool) -> Body:
-    """The first warp of the last block to get here zeroes the flags."""
-    thread, done = kernel.thread, Buffer("done", INT32, "global", as_expr(1), "semaphore")[0]
-    drawn, ticket = Var("drawn", INT32), Var("finished", INT32)
-    rounds = algebra.ceil_divide(flags.size, WARP)
-    entry = (round_ := counter("round", rounds)) * WARP + thread
-    clear = (
-        For(round_, rounds, (Store(flags[entry], _ZERO, (algebra.less(entry, flags.size),), order="relaxed"),)),
-        Store(done, _ZERO, (algebra.equal(thread, 0),), order="relaxed"),
-    )
-    first_warp = (
-        AtomicAdd(drawn, done, _ONE, (algebra.equal(thread, 0),), order="acq_rel"),
-        Shuffle(ticket, drawn, "index", ZERO),
-        If(algebra.equal(cast(ticket, INDEX), kernel.blocks - 1), clear),
-    )
-    return (*[Barrier()] * with_barrier, If(algebra.less(thread, WARP), first_warp))
 
 
 def number_blocks_by_ticket(kernel: KernelIR, body: Body) -> Body:

@@ -181,6 +181,15 @@ class Wait(Statement):
 
 
 @frozen(eq=False, repr=False)
+class Poll(Statement):
+    """While the register `target` is zero, load it again from `source`, at grid scope. It orders nothing else."""
+
+    target: Ref
+    source: Ref
+    mask: Mask = ()
+
+
+@frozen(eq=False, repr=False)
 class Shuffle(Statement):
     """Take `value` from another lane: number `lane`, own ^ `lane`, or own - `lane` (own if there is none)."""
 

@@ -79,4 +79,4 @@ def _with_lanes(load: Load, index: Var) -> Load | None:
     stop = reduce(lambda a, b: call("minimum", a, b), stops) if stops else as_expr(load.width)
     if starts and stops:  # Each guard alone admits a lane, but not always the same one.
         mask.append(algebra.less(start, stop))
-    return evolve(load, mask=tuple(mask), lanes=(start, stop))
+    return evolve(load, mask=algebra.conditions(mask), lanes=(start, stop))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from nvfpy.dtypes import INDEX
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import ONE, ZERO, Expr, Param, Var, as_expr, call, counter
+from nvfpy.ir.expr import ONE, ZERO, Const, Expr, Param, Var, as_expr, call, counter
 from nvfpy.ir.kernel import Mask
 from nvfpy.schedule.recipe import Align, Leaf, Merge, Recipe, Split, Transform
 from nvfpy.segment.stage import Affine, Atom, Lookup, Quotient, Size, Window, nested_affines
@@ -48,10 +48,28 @@ class Space:
                     old, new = [axis], [shifted]
             self.used_by.update(dict.fromkeys(old, transform))
             self.made_by.update(dict.fromkeys(new, transform))
+        for axis in recipe.tight:
+            self._note_floors(axis)
         self.variables: dict[int, Var] = {}
         for leaf in recipe.leaves:
             prefix = "" if leaf.role in ("unroll", "vector") or not recipe.structure.along else self.direction(leaf)
             self.variables[leaf.axis] = counter(prefix + _LETTERS[leaf.role], self.extents[leaf.axis])
+
+    def _note_floors(self, axis: int) -> None:
+        """What a tightly padded axis says about the least extents of those that it was split from."""
+        padding = self.used_by[axis]
+        assert isinstance(padding, Split) and isinstance(padding.size, int)
+        least = padding.size
+        while True:
+            if not isinstance(extent := self.extents[axis], Const):
+                self.extents[axis] = Param("length", INDEX, least, None, algebra.multiple_of(extent), source=extent)
+            match self.made_by.get(axis):
+                case Split(whole, outer, _, int(factor), True, exact) if outer == axis:
+                    axis, least = whole, least * factor if exact else (least - 1) * factor + 1
+                case Align(whole, _, _, width):
+                    axis, least = whole, max(least - width + 1, 1)
+                case _:
+                    return
 
     def direction(self, leaf: Leaf) -> str:
         return "col_" if self.is_along(leaf) else "row_"

@@ -56,6 +56,7 @@ def finish(schedule: State, family: str) -> ScheduledStage:
         frozenset([*schedule._requests, *["grid_serialization"] * (method == "in_turn")]),
         tuple([Ahead(load._value, axis._number, stages) for load, (axis, stages) in schedule._ahead.items()]),
         tuple([axis._number for axis in dict.fromkeys(schedule._alternating)]),
+        tuple(schedule._tight),
     )
     check_shared_memory(schedule, recipe)
     waits = method == "barrier" or (bool(shared) and any(reduction.is_scan for reduction in schedule.reductions))

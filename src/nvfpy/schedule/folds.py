@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+
+from attrs import evolve
 
 from nvfpy.dtypes import DType
 from nvfpy.ir.expr import Buffer, Expr, Ref, Var, array
@@ -14,7 +17,7 @@ from nvfpy.ir.kernel import (
     Partial,
 )
 from nvfpy.schedule.placement import Placement
-from nvfpy.schedule.recipe import PARALLEL, TILE, Leaf
+from nvfpy.schedule.recipe import PARALLEL, TILE, Leaf, Merge
 from nvfpy.schedule.statements import Step
 from nvfpy.segment import stage as s
 
@@ -34,8 +37,24 @@ class Folds(Placement):
         state = self.states[position] = self.registers(
             name, fold.combiner.dtypes, self.tile(fold.axes) + self.steps(apart)
         )
-        step = Accumulate(state, fold.combiner, operands, over, self.at.bounds(self.everything), origin=fold.origin)
+        combiner = fold.combiner
+        if combiner.rising_step and self.meets_positions_in_order(fold):
+            combiner = evolve(combiner, step=combiner.rising_step)
+        step = Accumulate(state, combiner, operands, over, self.at.bounds(self.everything), origin=fold.origin)
         self.region.add(step, self.tile(self.everything), wave)
+
+    def meets_positions_in_order(self, fold: s.Fold) -> bool:
+        """Whether the fold's last operand is the position along one axis, which each thread walks forwards."""
+        last = self.values[fold.operands[-1]]
+        index = self.values[last.operands[0]] if isinstance(last, s.Compute) and last.op.name == "cast" else last
+        if not isinstance(index, s.Index) or index.at.terms != ((fold.over.bit_length() - 1, 1),):
+            return False
+        if index.axes != fold.over or any(
+            isinstance(merge, Merge) and self.space.roots[merge.axis] & fold.over for merge in self.recipe.transforms
+        ):
+            return False
+        loops = self.over(fold, "serial") + self.over(fold, *TILE)
+        return loops == sorted(loops, key=self.space.significance)
 
     def exchange(self, positions: list[int]) -> None:
         folds = {at: fold for at in positions if isinstance(fold := self.values[at], s.Fold)}
@@ -95,10 +114,11 @@ class Folds(Placement):
         )
         result: Sequence[Expr] = snapshot("so_far", run, runs + within)
         region.flush()
+        ahead: list[Sequence[Expr]] = []  # The states of what precedes a run, the nearest first.
         if threads:
             before = self.registers("before", combiner.dtypes, runs)
             self.communicate([Partial(combiner, _buffers(run), _buffers(before))], threads)
-            result = combiner.merge(*before, *result)
+            ahead.append(before)
         serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
         if between or serial or blocks:
             carry = self.registers("carry", combiner.dtypes, kept)
@@ -108,12 +128,15 @@ class Folds(Placement):
             carried = snapshot("carried", carry, runs)
             region.add(Accumulate(carry, combiner, run, over, merges=True, origin=origin), runs)
             region.flush()
-            result = combiner.merge(*carried, *result)
+            ahead.append(carried)
             if blocks:
                 earlier = self.registers("earlier", combiner.dtypes, kept)
                 self.communicate([Partial(combiner, _buffers(carry), _buffers(earlier))], blocks)
-                result = combiner.merge(*earlier, *result)
+                ahead.append(earlier)
         self.start_afresh()
+        if ahead:
+            prefix = reduce(lambda nearer, further: combiner.merge(*further, *nearer), ahead)
+            result = combiner.merge(*snapshot("prefix", prefix, runs), *result)
         self.states[position] = snapshot(origin.name or combiner.family, result, self.tile(self.everything))
 
     def outranks(self, leaf: Leaf, other: Leaf) -> bool:

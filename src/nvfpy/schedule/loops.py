@@ -87,12 +87,18 @@ class Loops(State):
         self._require_current(axis, "specialize")
         axis._constant = True
 
-    def pad(self, axis: Axis, extent: int) -> Axis:
-        """Replace an axis by one of a fixed, greater extent, the excess masked, so one kernel serves all up to it."""
+    def pad(self, axis: Axis, extent: int, *, tight: bool = False) -> Axis:
+        """Replace an axis by one of a fixed, greater extent, the excess masked, so one kernel serves all up to it.
+
+        With `tight`, it serves only those that need every step, and so masks nothing but the last.
+        """
         self._require_free(axis, "pad")
         if type(extent) is not int or extent < axis.extent:
             raise ScheduleError(f"cannot pad {axis} to {extent!r}: give an int of at least {axis.extent}")
+        if tight and extent != axis.extent:
+            raise ScheduleError(f"cannot pad {axis} tightly to {extent}: only {axis.extent} leaves no step idle")
         once, padded = self.split(axis, extent)
+        self._tight += [axis._number] * bool(tight)
         once._constant = True
         self._leaves.remove(once)
         return padded

@@ -95,3 +95,4 @@ class Recipe:
     requests: frozenset[str] = frozenset()
     ahead: tuple[Ahead, ...] = ()
     alternating: tuple[int, ...] = ()  # Serial axes whose iterations take turns between two sets of shared buffers.
+    tight: tuple[int, ...] = ()  # Padded axes that are known to need all of their steps.

@@ -41,6 +41,7 @@ class State:
         self._staged: dict[Access, str] = {}
         self._ahead: dict[Access, tuple[Axis, int]] = {}
         self._alternating: list[Axis] = []
+        self._tight: list[int] = []
         self._factored: list[Axis] = []
         self._grid_method: GridMethod = "last_block"
         self._resident_blocks = 0

@@ -190,6 +190,14 @@ class Accesses(Threads):
             self.launch.waits_passed += 1
             self.synchronise(memory, at, "acquire")
 
+    def poll(self, poll: ir.Poll) -> Iterator[ir.Poll]:
+        if not self.idle:
+            memory, at = self.locate(poll.source)
+            while not memory.data[at].all():
+                yield poll
+            self.launch.waits_passed += 1
+            self.put(poll.target, self.for_all(memory.data[at]), self.active)
+
     def async_copy(self, copy: ir.AsyncCopy) -> None:
         if copy.width * copy.source.dtype.itemsize not in (4, 8, 16) or self.launch.kernel.gpu.capability < 80:
             raise Fault("an asynchronous copy moves 4, 8 or 16 bytes, on sm_80 or later")

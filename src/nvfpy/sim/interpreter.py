@@ -112,6 +112,7 @@ _STEPS: dict[type, Any] = {
     ir.Store: Batch.store,
     ir.AtomicAdd: Batch.atomic_add,
     ir.Wait: Batch.wait,
+    ir.Poll: Batch.poll,
     ir.AsyncCopy: Batch.async_copy,
     ir.AsyncCommit: Batch.async_commit,
     ir.AsyncWait: Batch.async_wait,

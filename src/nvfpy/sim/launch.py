@@ -13,7 +13,7 @@ from nvfpy.counters import COUNTERS
 from nvfpy.errors import SimulationError
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.expr import Buffer, Param, Var
-from nvfpy.ir.kernel import KernelIR, Pieces, Wait
+from nvfpy.ir.kernel import KernelIR, Pieces, Poll, Wait
 from nvfpy.ir.text import show
 from nvfpy.ir.traverse import walk
 from nvfpy.profiling import print_profile
@@ -80,7 +80,7 @@ def _run_piece(
 
     launch = Launch(kernel, piece.block, parameters, memory, ordering, counters, promises)
     statements = list(walk(piece.body))
-    if any(isinstance(statement, Wait) for statement in statements):
+    if any(isinstance(statement, Wait | Poll) for statement in statements):
         starts = reversed(range(0, blocks, kernel.cluster))  # CUDA promises no order, so take the worst.
         _interleave((Batch(launch, first, kernel.cluster).run_kernel(piece.body) for first in starts), launch)
     else:

@@ -28,6 +28,7 @@ _THREADS = 256
 _KEEPING_THREADS = 512
 _LANES = WARP
 _FEWEST_LANES = 8
+_FEWEST_BLOCKS = 64
 _RESIDENT_THREADS = 1024  # On a multiprocessor, with the registers that these kernels take.
 _SHORT = 1024  # Rows.
 _FEW_STEPS = 8
@@ -54,8 +55,11 @@ def columns(s: Schedule) -> bool:
         vector_width(s, big, inner), power_of_two_below(_MAX_STATE_BYTES // sum(r.state_bytes for r in s.reductions))
     )
     for access in big:  # Loads can be realigned, if the rows are long enough to waste a vector on.
-        if access.stride(inner) == 1 and (access.is_store or inner.extent < 16 * width):
+        if access.stride(inner) == 1 and (access.is_store or inner.extent < width):
             width = natural_width(access, inner, width)
+    # A small stage, such as the one that finishes another's sums, wants blocks more than it wants wide loads.
+    while width > 1 and down.extent <= _SHORT and extent([*outer, inner]) < width * _FEWEST_LANES * _FEWEST_BLOCKS:
+        width //= 2
     vector = width * load_bytes(big)
     vectors = s.vectorize(inner, width)
     if any(each.broadcast_back for each in s.reductions):
@@ -81,7 +85,7 @@ def _state_bytes(s: Schedule) -> int:
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
     unroll = min(clamp(_BYTES // vector, 1, 16), power_of_two_above(down.extent))
     threads, strips = _THREADS, []
-    if vectors.extent <= _LANES or (vectors.extent <= 2 * _LANES and vectors.extent % _LANES):
+    if vectors.extent <= (_FEWEST_LANES if down.extent <= _SHORT else 2 * _LANES):
         lanes, threads = vectors.extent, 2 * _THREADS  # One strip, so that loads are contiguous from row to row.
         s.bind(vectors, "thread")
     else:
@@ -96,7 +100,8 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -
     threads = min(threads, _EXCHANGE_BYTES // _state_bytes(s))
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
-    slots = s.gpu.multiprocessors * max(_RESIDENT_THREADS // (lanes * depth), 1)
+    resident = _RESIDENT_THREADS * (2 if _state_bytes(s) <= 8 else 1)
+    slots = s.gpu.multiprocessors * max(min(resident, s.gpu.threads_per_sm) // (lanes * depth), 1)
     if steps.extent > _FEW_STEPS:
         blocks = share_among_blocks(s, steps, batches * extent(strips), slots, lanes * depth * unroll * vector)
         if blocks * lanes * _state_bytes(s) > _LAST_BLOCK_BYTES:
@@ -116,7 +121,9 @@ def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector
     cluster = min(power_of_two_above(ceil_div(down.extent, depth * most)), s.gpu.max_cluster)
     each = ceil_div(down.extent, depth * cluster)
     if each <= most:
-        cover(s, down, ("cluster", cluster), ("unroll", each), ("thread", depth))
+        if down.extent == each * cluster * depth:
+            s.specialize(down)
+        cover(s, down, ("unroll", each), ("cluster", cluster), ("thread", depth), tight=cluster > 1)
         if each * vector > _BYTES:
             s.magic_zero("values")
     else:

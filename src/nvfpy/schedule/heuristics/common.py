@@ -134,10 +134,11 @@ def peel(s: Schedule, axis: MaybeAxis, *roles: tuple[str, int]) -> MaybeAxis:
     return axis
 
 
-def cover(s: Schedule, axis: Axis, *roles: tuple[str, int]) -> None:
+def cover(s: Schedule, axis: Axis, *roles: tuple[str, int], tight: bool = False) -> None:
     """Spread a whole axis over (role, extent) pairs, outermost first, that together are at least as long."""
     (role, size), *inner = [pair for pair in roles if pair[1] > 1] or [("unroll", 1)]
-    give(s, s.pad(peel(s, axis, *inner), size), role)
+    outermost = peel(s, axis, *inner)
+    give(s, s.pad(outermost, size, tight=tight and outermost.extent == size), role)
 
 
 def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> int:

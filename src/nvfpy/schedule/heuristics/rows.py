@@ -34,13 +34,17 @@ from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _BLOCK = 128  # Threads, where a row needs no more.
 _MAX_THREADS = 512
-_CLUSTER_THREADS = 512
-_STREAM_THREADS = 512
+_CLUSTER_THREADS = 256
+_CLUSTER_BYTES = 128
+_HEADROOM = 24
+_HEAVY = 8
+_CAP_FROM = 256
 _MIN_LANES = 8  # Their vectors make one whole 128-byte line.
 _BYTES = 64  # What a thread holds, or has in flight, by choice;
 _MORE_BYTES = 128  # before a row takes more blocks;
 _MOST_BYTES = 256  # and at all.
-_UNPACKED = 32  # Elements that a thread can keep as floats without losing occupancy.
+_EXACT = _TIGHT = True
+_UNPACKED = 16  # Elements that a thread can keep as floats without losing occupancy.
 _SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
 
@@ -70,43 +74,60 @@ def rows(s: Schedule) -> bool:
 def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: int) -> int:
     """Returns how many rows a thread should take at once."""
     loads = [access for access in big if not access.is_store]
-    # A scalar narrower than a register still takes a whole one.
-    vector = max(width * load_bytes(loads), 4 * len(loads), 1)
+    vector = max(width * load_bytes(loads), 4 * len(loads), 1)  # A narrow scalar still takes a whole register.
     waits = any(each.broadcast_back for each in s.reductions)
     by_choice = clamp(_BYTES // vector, 1, 8)
-    threads = clamp(
-        power_of_two_above(ceil_div(row.extent, by_choice)),
-        min(_MIN_LANES, power_of_two_below(row.extent)),
-        _MAX_THREADS,
-    )
+    # A quarter more, rather than twice the threads for a row just over a power of two.
+    threads = power_of_two_above(ceil_div(row.extent, by_choice + by_choice // 4))
+    threads = clamp(threads, min(_MIN_LANES, power_of_two_below(row.extent)), _MAX_THREADS)
     cluster = 1
     if waits and row.extent * vector > threads * _MORE_BYTES and s.gpu.max_cluster > 1:
-        threads = _CLUSTER_THREADS
-        cluster = min(power_of_two_above(ceil_div(row.extent * vector, threads * _MORE_BYTES)), s.gpu.max_cluster)
+        cluster, threads = _cluster_for(s, row.extent * vector)
     each = ceil_div(row.extent, cluster * threads)
-    if threads > WARP and each > 1 and cluster == 1 and 3 * row.extent < 2 * each * threads + row.extent // 2:
-        threads, each = threads // 2, ceil_div(row.extent, threads // 2)
     in_shared = each * vector > _MOST_BYTES and row.extent * vector <= s.gpu.shared_bytes - 4096 and cluster == 1
 
     if waits and (each * vector <= _MOST_BYTES or in_shared):
-        cover(s, row, ("cluster", cluster), ("unroll", each), ("thread", threads))
-        for load in loads:
-            s.stage(load, "shared" if in_shared and load.is_plain else "registers")
-        if each * width > _UNPACKED:
-            s.magic_zero("values")
-        if _BYTES < each * vector <= _MORE_BYTES and threads >= 256:
-            s.resident(min(REGISTERS_PER_SM // 64, s.gpu.threads_per_sm) // threads)
+        each = _cover_row(s, row, each, by_choice, cluster, threads)
+        _keep_row(s, loads, each * width, each * vector, in_shared)
     elif each * vector <= _MORE_BYTES and each < 2 * by_choice:
-        cover(s, row, ("unroll", each), ("thread", threads))
+        each = _cover_row(s, row, each, by_choice, cluster, threads)
     else:
-        threads = _STREAM_THREADS
-        steps = peel(s, row, ("cluster", cluster), ("unroll", by_choice), ("thread", threads))
+        steps = peel(s, row, ("unroll", by_choice), ("cluster", cluster), ("thread", _MAX_THREADS))
         if not waits:
-            slots = s.gpu.multiprocessors * (s.gpu.threads_per_sm // 2 // threads)
-            share_among_blocks(s, steps, count, slots, by_choice * threads * vector)
+            slots = s.gpu.multiprocessors * (s.gpu.threads_per_sm // 2 // _MAX_THREADS)
+            share_among_blocks(s, steps, count, slots, by_choice * _MAX_THREADS * vector)
         return 1
     plenty = count * row.extent * width >= FILLS_THE_GPU and threads < WARP
     return power_of_two_below(min(_BYTES // 2 // (each * vector), 8)) if plenty else 1
+
+
+def _cluster_for(s: Schedule, row_bytes: int) -> tuple[int, int]:
+    """Blocks and threads for a row. Small blocks are better, since more of them overlap on a multiprocessor."""
+    threads = _CLUSTER_THREADS
+    while threads < _MAX_THREADS and row_bytes > s.gpu.max_cluster * threads * _CLUSTER_BYTES:
+        threads *= 2
+    return min(ceil_div(row_bytes, threads * _CLUSTER_BYTES), s.gpu.max_cluster), threads
+
+
+def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int) -> int:
+    """Returns the vectors that a thread takes. The kernel knows what it can of the length, and still serves many."""
+    tight = each > by_choice
+    if _EXACT and row.extent == each * cluster * threads:
+        s.specialize(row)
+    elif threads >= WARP:
+        each = max(each, by_choice)
+    cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=tight and _TIGHT)
+    return each
+
+
+def _keep_row(s: Schedule, loads: list[Access], elements: int, held_bytes: int, in_shared: bool) -> None:
+    for load in loads:
+        s.stage(load, "shared" if in_shared and load.is_plain else "registers")
+    if elements > _UNPACKED:
+        s.magic_zero("values")
+    if s.threads >= _CAP_FROM and not in_shared:  # Left alone, the compiler spends registers that cost a whole block.
+        registers = max(held_bytes // 4 + _HEADROOM + (_HEAVY if s.cost > 40 else 0), 32)
+        s.resident(clamp(min(REGISTERS_PER_SM // (-(-registers // 8) * 8), s.gpu.threads_per_sm) // s.threads, 1, 16))
 
 
 def _in_order(s: Schedule, row: Axis, count: int) -> int:

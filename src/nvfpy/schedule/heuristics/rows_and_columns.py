@@ -28,7 +28,6 @@ _MAX_THREADS = 512
 _COLUMNS = 16  # For each thread, by choice.
 _REGISTERS = 128
 _BYTES = 64  # In flight for each thread.
-_ROTATE = _ALTERNATE = True
 _MIN_STEPS = 4  # Of a block's walk, so that its sums are small beside its rows.
 
 
@@ -46,7 +45,9 @@ def rows_and_columns(s: Schedule) -> bool:
     threads = min(lanes, _MAX_THREADS)
     cluster = min(lanes // threads, s.gpu.max_cluster)
     each = ceil_div(row.extent, threads * cluster)
-    cover(s, row, ("cluster", cluster), ("unroll", each), ("thread", threads))
+    if row.extent == each * cluster * threads:
+        s.specialize(row)
+    cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=each > 2)
 
     side_by_side = max(_THREADS // threads, 1)
     at_once = clamp(_BYTES // (each * width * load_bytes(big)), 1, 4)
@@ -65,8 +66,8 @@ def rows_and_columns(s: Schedule) -> bool:
     for load in big:
         if not load.is_store:
             s.stage(load, "registers")
-    if _ROTATE and s.loads_ahead(steps):
+    if s.loads_ahead(steps):
         s.rotate(steps)
-    if _ALTERNATE and threads * cluster > WARP:
+    if threads * cluster > WARP:
         s.alternate(steps)
     return True

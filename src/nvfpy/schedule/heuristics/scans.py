@@ -23,11 +23,12 @@ from nvfpy.schedule.heuristics.common import (
 from nvfpy.schedule.schedule import Axis, Schedule
 
 _BLOCK = 128
-_THREADS = 256
+_THREADS = 512
 _BYTES = 64  # In flight for each thread.
 _LOOK_BACK_BYTES = 128  # More, since a block also has to wait for others.
 _LOOK_BACK_THREADS = 256
-_STEPS = 8  # A row of fewer is not worth sharing among blocks.
+_RESIDENT = 4
+_STEPS = 4  # A row of fewer is not worth sharing among blocks.
 
 
 def scans(s: Schedule) -> bool:
@@ -53,6 +54,7 @@ def scans(s: Schedule) -> bool:
         s.bind(
             peel(s, row, ("unroll", clamp(_LOOK_BACK_BYTES // vector, 1, 8)), ("thread", _LOOK_BACK_THREADS)), "block"
         )
+        s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
     else:
         peel(s, row, ("unroll", unroll), ("thread", threads))
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
@@ -64,7 +66,7 @@ def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, unroll: 
     """Lanes take neighbouring columns. Where those are too few to fill the GPU, threads also share a column."""
     vectors = s.merge(*kept[:-1], s.vectorize(kept[-1], width))
     wanted = ceil_div(s.gpu.multiprocessors * s.gpu.threads_per_sm // 2, vectors.extent)
-    depth = min(power_of_two_above(wanted), power_of_two_above(ceil_div(row.extent, unroll)), _THREADS // 8)
+    depth = min(power_of_two_above(wanted), power_of_two_above(ceil_div(row.extent, unroll)), _THREADS // 16)
     s.bind(peel(s, vectors, ("thread", max(_BLOCK // depth, 8))), "block")
     peel(s, row, ("thread", depth), ("unroll", min(unroll, power_of_two_above(row.extent))))
     s.reorder(*along(s), *across(s))

@@ -14,13 +14,13 @@ from nvfpy.schedule.heuristics.common import (
 )
 from nvfpy.schedule.schedule import Axis, Schedule
 
-_THREADS = 128
+_THREADS = 256
 _SEGMENT_BYTES = 128  # Contiguous in global memory, in either direction.
 _TILE_BYTES = 8192
 _TINY = 16  # A shorter axis cannot fill one side of a tile.
 _MAX_STAGED = 4
 _BANK_BYTES = 4
-_BYTES = 24  # Of interleaved data in flight for each thread, at the least.
+_BYTES = 12  # Of interleaved data in flight for each thread, at the least.
 
 
 def transposes(s: Schedule) -> bool:
@@ -39,7 +39,7 @@ def transposes(s: Schedule) -> bool:
     direct = [access for access, axis in runs.items() if axis is main]
     if main.extent < _TINY or len(turned) > _MAX_STAGED:
         return False
-    if other.extent < _TINY and not (main.extent >= _THREADS and all(is_seamless(a, main, other) for a in turned)):
+    if other.extent < _TINY and not (main.extent >= 4 * WARP and all(is_seamless(a, main, other) for a in turned)):
         return False
 
     rest = join_seamless(s, by_stride([axis for axis in s.axes if axis not in (main, other)], output))

@@ -1,0 +1,147 @@
+"""Statements that give each block of a scan the state of the blocks before it, in one pass and with fixed bits.
+
+Every block publishes its own state. Blocks form fixed spans, and the last of each publishes the running state too. A
+block combines a running state with the states of all blocks since, always in the same tree. It takes the running
+state from a whole span further back than it could, which has long been there, so that no block waits on a chain.
+A state travels in 64-bit words that are zero until written: 32 bits of it, and a flag. So no fence is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from nvfpy.dtypes import BOOL, INT32, UINT32, UINT64, DType
+from nvfpy.ir import algebra
+from nvfpy.ir.collectives import Team, all_reduce, assign_all, constant, elements, repeat, update
+from nvfpy.ir.expr import Buffer, Call, Const, Expr, Ref, Var, as_expr, call, cast, counter
+from nvfpy.ir.grid_collectives import Crew
+from nvfpy.ir.kernel import (
+    Assign,
+    AtomicAdd,
+    Barrier,
+    Binding,
+    Body,
+    For,
+    If,
+    KernelIR,
+    Load,
+    Mask,
+    Partial,
+    Poll,
+    Statement,
+    Store,
+    Wait,
+)
+from nvfpy.ir.ops import Op
+
+_WORDS_IN_FLIGHT = 4  # For each thread. They set the span, which should exceed the blocks that run at once.
+_FLAG, _HALF = Const(1 << 32, UINT64), Const(32, UINT64)
+_UNSIGNED = {4: UINT32, 8: UINT64}
+
+
+@cache
+def _reinterpreting(dtype: DType) -> Op:
+    return Op("reinterpret", {"fu": "reinterpret<{T}>({0})"}, lambda x: x.view(dtype.numpy), lambda _: dtype)
+
+
+def _reinterpret(value: Expr, dtype: DType) -> Expr:
+    return Call(_reinterpreting(dtype), (value,), dtype)
+
+
+def _words(part: Expr) -> list[Expr]:
+    bits = _reinterpret(part, _UNSIGNED[part.dtype.itemsize]) if part.dtype.kind == "f" else part
+    wide = cast(bits, UINT64)
+    halves = [wide, call("bitwise_right_shift", wide, _HALF)][: 1 + (part.dtype.itemsize == 8)]
+    return [call("bitwise_or", cast(cast(half, UINT32), UINT64), _FLAG) for half in halves]
+
+
+def _from_words(dtypes: Sequence[DType], words: Sequence[Expr]) -> list[Expr]:
+    halves, parts = iter([cast(word, UINT32) for word in words]), []
+    for dtype in dtypes:
+        bits = next(halves)
+        if dtype.itemsize == 8:
+            bits = call("bitwise_or", cast(bits, UINT64), call("bitwise_left_shift", cast(next(halves), UINT64), _HALF))
+        parts.append(_reinterpret(bits, dtype) if dtype.kind == "f" else cast(bits, dtype))
+    return parts
+
+
+def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -> tuple[Body, Body]:
+    """Leave `before` with the state of the row's earlier blocks. Also returns the clean-up that must follow.
+
+    Blocks must be numbered by ticket, so that those they wait for have started.
+    """
+    crew, thread, combiner = Crew(bindings), kernel.thread, partial.combiner
+    count = constant(partial.state[0].size)
+    per_element = sum(1 + (dtype.itemsize == 8) for dtype in combiner.dtypes)
+    per_entry = count * per_element
+    turns = max(_WORDS_IN_FLIGHT // per_entry, 1)
+    span = kernel.threads * turns // 2
+    each_row = crew.parts + algebra.ceil_divide(crew.parts, span)
+    board = Buffer("published", UINT64, "global", crew.groups * each_row * per_entry, "semaphore")
+    own_states, running_states = crew.group * each_row, crew.group * each_row + crew.parts
+    first = algebra.equal(thread, 0)
+
+    def publish(entry: Expr, *mask: Expr) -> list[Statement]:
+        words = [word for element in range(count) for part in partial.state for word in _words(part[element])]
+        return [Store(board[entry * per_entry + at], word, mask, order="relaxed") for at, word in enumerate(words)]
+
+    # Place 0 is the running state before `since`, and place p the state of block `since` + p - 1.
+    since = (crew.part // span - 1) * span
+    fetched = Buffer("fetched", UINT64, "register", as_expr(turns * per_entry))
+
+    def each_word(turn: Expr, access: Callable[[Ref, Ref, Mask], Statement]) -> list[Statement]:
+        place, entry, needed = thread * turns + turn, Var("entry"), Var("needed", BOOL)
+        running, own = running_states + crew.part // span - 2, own_states + since + place - 1
+        exists = algebra.all_of([algebra.less(0, since + place), algebra.less_equal(since + place, crew.part)])
+
+        def one(at: Expr) -> list[Statement]:
+            return [access(fetched[turn * per_entry + at], board[entry * per_entry + at], (needed,))]
+
+        chosen = call("where", algebra.equal(place, 0), running, own)
+        return [Assign(entry, chosen), Assign(needed, exists), *repeat("word", per_entry, one)]
+
+    def take(turn: Expr, element: Expr) -> list[Statement]:
+        words: list[Ref] = [fetched[turn * per_entry + element * per_element + at] for at in range(per_element)]
+        other = [Var("part", dtype) for dtype in combiner.dtypes]
+        before, arrived = elements(partial.before, element), call("not_equal", words[0], Const(0, UINT64))
+        return [
+            *map(Assign, other, _from_words(combiner.dtypes, words)),
+            *update(before, combiner.merge, *before, *other, mask=(arrived,)),
+        ]
+
+    def include_own(element: Expr) -> list[Statement]:
+        state = elements(partial.state, element)
+        return update(state, combiner.merge, *elements(partial.before, element), *state)
+
+    team = Team(kernel, [Binding(thread, as_expr(kernel.threads), "thread", True)])
+    done = Buffer("done", INT32, "global", as_expr(1), "semaphore")[0]
+    body = (
+        *publish(own_states + crew.part, first),
+        *repeat("turn", turns, lambda turn: each_word(turn, lambda *access: Load(*access, order="relaxed"))),
+        *repeat("turn", turns, lambda turn: each_word(turn, Poll)),
+        *repeat("e", count, lambda e: assign_all(elements(partial.before, e), combiner.identity)),
+        *repeat("turn", turns, lambda turn: repeat("e", count, lambda e: take(turn, e))),
+        *all_reduce(team, [Partial(combiner, partial.before)]),
+        *[Barrier()] * (team.members == 1),  # Else the exchange has one. All have read before one says so.
+        *repeat("e", count, include_own),
+        *publish(running_states + crew.part // span, first, algebra.equal(crew.part % span, span - 1)),
+        AtomicAdd(None, done, Const(1, INT32), (first,), order="release"),
+    )
+    return body, _clear_in_last_block(kernel, board, done)
+
+
+def _clear_in_last_block(kernel: KernelIR, board: Buffer, done: Ref) -> Body:
+    """The block with the last ticket waits until all have looked back, and zeroes the words for the next launch."""
+    first = (algebra.equal(kernel.thread, 0),)
+    rounds = algebra.ceil_divide(board.size, kernel.threads)
+    word = (round_ := counter("round", rounds)) * kernel.threads + kernel.thread
+    clearing = (
+        Wait(done, cast(kernel.blocks, INT32), first),
+        Barrier(),
+        For(
+            round_, rounds, (Store(board[word], Const(0, UINT64), (algebra.less(word, board.size),), order="relaxed"),)
+        ),
+        Store(done, Const(0, INT32), first, order="relaxed"),
+    )
+    return (If(algebra.equal(kernel.block, kernel.blocks - 1), clearing),)
