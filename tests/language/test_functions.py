@@ -161,6 +161,14 @@ def test_functions_run_at_once_outside_jit():
     assert_same(nv.roll(x, 2, axis=1), np.roll(x, 2, axis=1))
 
 
+def test_sizes_and_axes_may_be_numpy_values_outside_jit():
+    x, one = INPUTS["x"], np.int64(1)
+    assert_same(nv.zeros((one, 2), device=x.device), np.zeros((1, 2)))
+    assert_same(nv.sum(x, axis=one), x.sum(1))
+    assert_same(nv.arange(one, np.float32(3)), np.arange(1.0, 3.0))
+    assert_same(nv.repeat(x, np.arange(4), axis=0), np.repeat(x, np.arange(4), axis=0))
+
+
 def test_softmax_and_logsumexp_at_infinities():
     x = np.array([[1, 2, 3], [-np.inf] * 3, [0, np.inf, 0], [1000, 1000, -np.inf], [np.nan, 0, 0]], "float32")
     total = np.logaddexp.reduce(x.astype(float)[:4], axis=1)

@@ -1,10 +1,11 @@
 """What cannot be traced, or is wrong, raises an `nv.Error` that says what would work and changes nothing."""
 
 import math
+import random
 
 import numpy as np
 import pytest
-from like_numpy import assert_same, sample
+from like_numpy import assert_like_numpy, assert_same, sample
 
 import nvfpy as nv
 
@@ -78,3 +79,26 @@ def test_refusal(statement, built_in, message):
         nv.jit(function)(x, np.arange(3, dtype="int8"))
     assert isinstance(caught.value, built_in)
     assert_same(x, sample((4, 6)))
+
+
+GENERATOR, DRAW = np.random.default_rng(0), np.random.standard_normal
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, given: x + np.random.rand(3),
+        lambda x, given: x + sum(np.random.randn() for _ in range(2)),
+        lambda x, given: x + GENERATOR.random(3),
+        lambda x, given: x + given.random(3),
+        lambda x, given: x + DRAW(3),
+        lambda x, given: x + random.random(),
+    ],
+)
+def test_a_draw_on_the_host_is_not_frozen_into_the_trace(function):
+    with pytest.raises(nv.Error, match=r"nv\.random\.uniform"):
+        nv.jit(function)(sample(3), np.random.default_rng(1))
+
+
+def test_a_generator_seeded_inside_gives_constants():
+    assert_like_numpy(lambda x: x + np.random.default_rng(0).random(3), sample(3))

@@ -166,6 +166,10 @@ class Captures:
         """The function's, if it is the user's."""
         return next((function.__code__ for function in self.functions), None)
 
+    @property
+    def values(self) -> list[Any]:
+        return [value for _, value in self._values.values()]
+
     def covers(self, function: Callable[..., Any]) -> bool:
         """Whether all of that function's variables are among these."""
         inner = _users_function(function)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+import numpy as np
 
 from nvfpy.dtypes import COMPLEX_PART, FLOAT64, UINT64, DType
 from nvfpy.errors import TraceError
@@ -16,6 +19,12 @@ from nvfpy.graph.builder import Builder
 from nvfpy.graph.nodes import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# The functions' parameters that decide shapes or axes, and so cannot be traced arrays.
+_SETTINGS = frozenset(
+    ["axes", "axis", "correction", "destination", "k", "n", "n_cols", "n_rows", "num", "pad_width", "repeats"]
+    + ["repetitions", "shape", "shift", "size", "source"]
+)
 
 
 class Trace:
@@ -77,6 +86,13 @@ def escaped_array() -> TraceError:
     )
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's numbers as Python's."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
 def traceable(function: F) -> F:
     """Outside `jit`, the function runs at once as a program of its own."""
 
@@ -84,7 +100,15 @@ def traceable(function: F) -> F:
     def alone() -> Callable[..., Any]:
         from nvfpy.frontend.jit import jit  # It imports the array functions, which import this module.
 
-        return jit(function)
+        jitted, names = jit(function), tuple(inspect.signature(function).parameters)
+        settings = frozenset(names) if function.__name__ == "arange" else _SETTINGS
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = [_plain(value) if name in settings else value for name, value in zip(names, args)]
+            named = {name: _plain(value) if name in settings else value for name, value in kwargs.items()}
+            return jitted(*given, *args[len(given) :], **named)
+
+        return jitted if settings.isdisjoint(names) else call
 
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.captures import Captures, Copies
 from nvfpy.frontend.context import ACTIVE, Trace, escaped_array
 from nvfpy.frontend.found import Found
+from nvfpy.frontend.host_draws import no_host_draws
 from nvfpy.frontend.layouts import Laid
 from nvfpy.frontend.numbers import Ledger, Number
 from nvfpy.frontend.origins import located
@@ -253,7 +254,8 @@ class _Tracer(Trace):
         kwargs = {name: map_leaves(value, stand_in, name) for name, value in call.kwargs.items()}
         named = [*zip(call.names, args), *kwargs.items()]
         before = _contents(named)
-        result = self._copies.swap(call.captures.function)(*args, **kwargs)
+        with no_host_draws([*call.captures.values, *args, *kwargs.values()], call.captures.functions):
+            result = self._copies.swap(call.captures.function)(*args, **kwargs)
         for copies in (self._copies, *[copies for _, copies in self._others.values()]):
             copies.publish()
         call.captures.accept_own_changes()
