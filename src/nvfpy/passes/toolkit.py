@@ -1,13 +1,33 @@
-"""The two rewriters that users' passes call. Unlike those in `ir.traverse`, they check what a rule returns."""
+"""What users' passes call. Unlike their namesakes in `ir`, these functions check what they are given."""
 
 from collections.abc import Callable, Iterable
 
 from attrs import evolve
 
+from nvfpy.dtypes import DType
 from nvfpy.errors import ArgumentError, PassError
+from nvfpy.ir import expr as expressions
 from nvfpy.ir.expr import Expr, rewriter
 from nvfpy.ir.kernel import KernelIR, Placed, Statement
+from nvfpy.ir.ops import OPS
 from nvfpy.ir.traverse import Node, Replacement, map_bodies, map_expressions, rewrite_body
+
+
+def call(name: str, *operands: Expr) -> Expr:
+    """The op called `name`, applied to operands whose dtypes match."""
+    if name not in OPS:
+        raise PassError(f"there is no op called {name!r}; the ops are {', '.join(sorted(OPS))}")
+    for operand in operands:
+        _check_expression(operand, f"an operand of {name}")
+    return expressions.call(name, *operands)
+
+
+def _check_expression(value: object, what: str) -> None:
+    if not (isinstance(value, Expr) and isinstance(value.dtype, DType)):
+        raise PassError(
+            f"{what} is {value!r}, not an expression with one of the IR's dtypes; "
+            "write Const(value, other.dtype), taking the dtype from another expression"
+        )
 
 
 def rewrite(node: Node, rule: Callable[[Statement], Replacement]) -> Node:
@@ -42,6 +62,8 @@ def rewrite_expressions(node: Node, rule: Callable[[Expr], Expr | None]) -> Node
 
     def checked(expr: Expr) -> Expr | None:
         result = rule(expr)
+        if isinstance(result, Expr):
+            _check_expression(result, f"the replacement for `{expr}`")
         if result is not None and not (isinstance(result, Expr) and result.dtype is expr.dtype):
             raise PassError(f"a rule turned `{expr}` into {result!r}; it must return None or a {expr.dtype} expression")
         return result
