@@ -197,3 +197,23 @@ def test_scatter_returns_a_copy():
     np.put_along_axis(expected, indices, 9, axis=0)
     assert_same(nv.scatter(base, indices, 9, axis=0), expected)
     assert_same(base, sample((3, 5)))
+
+
+def test_numpys_conversions_take_traced_arrays():
+    def slopes(state):
+        x, y = np.asarray(state, dtype=float)
+        return np.array([y, -x + np.array([1, 2, 3, 4, 5, 6])])
+
+    def function(x):
+        np.asarray(x)[0] += 1
+        np.array(x)[1] = 0
+        np.ascontiguousarray(x.T)[2] = 0
+        return (
+            slopes(x[:2]),
+            np.array(x[0], ndmin=3),
+            np.full((2, 6), x[0]),
+            np.asfortranarray(x),
+            np.array([x.sum(), 1]),
+        )
+
+    assert_like_numpy(function, INPUTS["x"])

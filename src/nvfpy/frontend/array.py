@@ -307,5 +307,5 @@ class Array:
     __contains__ = _untraceable("`in`", "use nv.any(x == value)")
     __array__ = __dlpack__ = __dlpack_device__ = _untraceable(
         "converting to another library's array, or indexing or assigning into one,",
-        "use nv.asarray, and make arrays to be filled with nv.zeros(shape) or np.zeros_like(x)",
+        "use nv.asarray, x.astype or nv.stack, and make arrays to be filled with nv.zeros(shape) or np.zeros_like(x)",
     )

@@ -14,7 +14,7 @@ import numpy as np
 
 from nvfpy.errors import Error, TraceError
 from nvfpy.frontend.keys import static_key
-from nvfpy.frontend.numpy_api import StandIn
+from nvfpy.frontend.numpy_api import CONVERTERS, NumpyStandIn, StandIn
 from nvfpy.frontend.origins import PACKAGE
 from nvfpy.runtime.libraries import library_of
 
@@ -58,6 +58,10 @@ def _names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
             read += _names_in(inner)[0]
             assigned |= _names_in(inner)[1]
     return tuple(dict.fromkeys(read)), frozenset(assigned)
+
+
+def _all_names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*[_all_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)])
 
 
 def _variables_of(function: FunctionType) -> list[_Variable]:
@@ -170,6 +174,11 @@ class Captures:
     def values(self) -> list[Any]:
         return [value for _, value in self._values.values()]
 
+    @property
+    def attributes(self) -> set[str]:
+        """The attribute names in the functions' code, among other names."""
+        return set().union(*[_all_names(function.__code__) for function in self.functions])
+
     def covers(self, function: Callable[..., Any]) -> bool:
         """Whether all of that function's variables are among these."""
         inner = _users_function(function)
@@ -197,6 +206,8 @@ class Captures:
         seen = {place: traced[position] for place, position in self._lifted.items()}
         if cupy := sys.modules.get("cupy"):  # Unlike NumPy's, its functions do not defer to other libraries' arrays.
             seen |= {place: StandIn(cupy) for place, (_, value) in self._values.items() if value is cupy}
+        if not CONVERTERS.isdisjoint(self.attributes):
+            seen |= {place: NumpyStandIn() for place, (_, value) in self._values.items() if value is np}
         return Copies(self.functions if seen else {}, seen)
 
 

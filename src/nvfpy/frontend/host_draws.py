@@ -4,17 +4,15 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import FunctionType
 from typing import Any
 
 from nvfpy.errors import TraceError
 
 
 @contextmanager
-def no_host_draws(values: Iterable[Any], functions: Iterable[FunctionType]) -> Iterator[None]:
-    """Watches the generators among the `values` that these functions name or are given."""
-    names_random = any("random" in _attributes(function.__code__) for function in functions)
-    generators = [found for value in values if (found := _generator(value, names_random)) is not None]
+def no_host_draws(values: Iterable[Any], attributes: set[str]) -> Iterator[None]:
+    """Watches the generators among the `values` that a function names or is given. `attributes` are those it reads."""
+    generators = [found for value in values if (found := _generator(value, "random" in attributes)) is not None]
     states = list(map(pickle.dumps, generators))
     yield
     if states != list(map(pickle.dumps, generators)):
@@ -22,10 +20,6 @@ def no_host_draws(values: Iterable[Any], functions: Iterable[FunctionType]) -> I
             "the function draws from NumPy's or Python's random generator, so every call would repeat the numbers "
             "drawn while tracing; use nv.random.uniform or nv.random.normal, or draw outside and pass the array in"
         )
-
-
-def _attributes(code: Any) -> set[str]:
-    return set(code.co_names).union(*[_attributes(inner) for inner in code.co_consts if type(inner) is type(code)])
 
 
 def _generator(value: Any, names_random: bool) -> Any:

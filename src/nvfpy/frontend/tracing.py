@@ -254,7 +254,7 @@ class _Tracer(Trace):
         kwargs = {name: map_leaves(value, stand_in, name) for name, value in call.kwargs.items()}
         named = [*zip(call.names, args), *kwargs.items()]
         before = _contents(named)
-        with no_host_draws([*call.captures.values, *args, *kwargs.values()], call.captures.functions):
+        with no_host_draws([*call.captures.values, *args, *kwargs.values()], call.captures.attributes):
             result = self._copies.swap(call.captures.function)(*args, **kwargs)
         for copies in (self._copies, *[copies for _, copies in self._others.values()]):
             copies.publish()

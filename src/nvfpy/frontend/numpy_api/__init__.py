@@ -3,11 +3,11 @@
 from typing import Any
 
 from nvfpy.frontend.numpy_api import numerics, samples, shaping, statistics  # noqa: F401 (they fill the table)
-from nvfpy.frontend.numpy_api.cupy_hooks import StandIn, call_kernel
+from nvfpy.frontend.numpy_api.hooks import CONVERTERS, NumpyStandIn, StandIn, call_kernel
 from nvfpy.frontend.numpy_api.table import call
 from nvfpy.frontend.numpy_api.ufuncs import call_ufunc
 
-__all__ = ["StandIn", "call", "call_function", "call_kernel", "call_ufunc"]
+__all__ = ["CONVERTERS", "NumpyStandIn", "StandIn", "call", "call_function", "call_kernel", "call_ufunc"]
 
 
 def call_function(function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:

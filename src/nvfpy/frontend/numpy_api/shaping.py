@@ -107,8 +107,14 @@ FUNCTIONS.update(
     linspace=lambda start, stop, num=50, endpoint=True, *, dtype=None: nv.linspace(
         start, stop, num, dtype=dtype, endpoint=endpoint
     ),
-    array=lambda object, dtype=None, copy=True, order="K": asarray(object, dtype, order, copy=copy or None),
+    array=lambda object, dtype=None, *, copy=True, order="K", subok=False, ndmin=0: _with_rank(
+        asarray(object, dtype, order, copy=copy or None), ndmin
+    ),
 )
+
+
+def _with_rank(a: Array, least: int) -> Array:
+    return a if a.ndim >= least else a[(None,) * (least - a.ndim)]
 
 
 @implements("asarray", "asanyarray")

@@ -1,18 +1,23 @@
-"""CuPy on traced arrays.
+"""The calls that CuPy and NumPy do not hand over to a traced array by themselves.
 
 CuPy's ufuncs ask a foreign array to take over, and some of its functions only call the array's method. The others, such
 as `concatenate` and `cumsum`, take nothing but CuPy's own arrays, so a traced function sees a stand-in for the module.
+NumPy hands over all but the functions that convert to its own arrays, so its stand-in is only for those.
 """
 
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from nvfpy.errors import TraceError
 from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import ACTIVE
 from nvfpy.frontend.numpy_api.table import call
 from nvfpy.frontend.numpy_api.ufuncs import call_ufunc
+
+CONVERTERS = frozenset(["array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "full"])
 
 _PREFIXES = ("cupyx_scipy_special_", "cupy_")
 _SUBMODULES = ("linalg", "fft", "lib", "lib.stride_tricks")
@@ -51,12 +56,20 @@ class StandIn:
             return StandIn(original, f"{name}.")
         if type(original).__name__ == "ufunc":
             return _Ufunc(original)
-        return _traced_or(original, name) if callable(original) and not isinstance(original, type) else original
+        is_function = callable(original) and not isinstance(original, type)
+        return _traced_or(original, name, always=name in _MAKERS) if is_function else original
 
 
-def _traced_or(original: Callable[..., Any], name: str) -> Callable[..., Any]:
+class NumpyStandIn:
+    """The `numpy` module, but for conversions of traced arrays."""
+
+    def __getattr__(self, name: str) -> Any:
+        return _traced_or(getattr(np, name), name) if name in CONVERTERS else getattr(np, name)
+
+
+def _traced_or(original: Callable[..., Any], name: str, always: bool = False) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
-        if ACTIVE.get() and (name in _MAKERS or _holds_traced([args, tuple(kwargs.values())])):
+        if ACTIVE.get() and (always or _holds_traced([args, tuple(kwargs.values())])):
             return call(name, args, kwargs)
         return original(*args, **kwargs)
 
