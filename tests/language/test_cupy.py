@@ -53,3 +53,8 @@ def test_on_cupy_arrays():
     expected = (np.arange(6, dtype="float32") - host, *deferring(np, host), *insisting(np, host))
     assert_same([result.get() for result in results], expected)
     assert_same(x.get(), host)
+
+
+def test_cupys_random_numbers_are_not_frozen_into_the_trace():
+    with pytest.raises(nv.Error, match=r"nv\.random\.uniform"):
+        nv.jit(lambda x: x + cp.random.rand(3))(sample(3))
