@@ -6,7 +6,7 @@ from nvfpy.codegen.printer import print_cuda
 from nvfpy.dtypes import FLOAT16, FLOAT32, INDEX
 from nvfpy.ir import algebra
 from nvfpy.ir.expr import Var, cast
-from nvfpy.ir.kernel import Assign, Load, Store
+from nvfpy.ir.kernel import Assign, Barrier, Load, Store
 from nvfpy.passes.magic_zero import magic_zero
 
 source, out, n = tensor("source", 0), tensor("out", 1), number("n")
@@ -66,8 +66,10 @@ def test_a_kernel_with_nothing_unrolled_defines_no_zero():
     assert magic_zero(before) is before
 
 
-def test_packed_values_are_disguised_between_their_uses():
+def test_packed_values_are_disguised_once_between_passes():
     halves, held, wide = tensor("halves", 0, dtype=FLOAT16), registers("held", 2, FLOAT16), Var("wide", FLOAT32)
     use = loop("v", 2, lambda v: [Assign(wide, cast(held[v], FLOAT32))], "unroll")
-    before = kernel(Load(held[0], halves[0], width=2), use, use, requests=frozenset({"magic_zero:values"}))
-    assert [type(each).__name__ for each in magic_zero(before).body] == ["Load", "For", "Disguise", "For"]
+    passes = (use, use, Barrier(), use, use)
+    before = kernel(Load(held[0], halves[0], width=2), *passes, requests=frozenset({"magic_zero:values"}))
+    kinds = [type(each).__name__ for each in magic_zero(before).body]
+    assert kinds == ["Load", "For", "For", "Barrier", "Disguise", "For", "For"]

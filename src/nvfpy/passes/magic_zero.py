@@ -25,7 +25,7 @@ from attrs import evolve
 from nvfpy.dtypes import INDEX, UINT32
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Param, Ref, Var, array, call
-from nvfpy.ir.kernel import Allocate, Assign, Body, Disguise, For, If, KernelIR, Load, Move, Statement
+from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, Disguise, For, If, KernelIR, Load, Move, Shuffle, Statement
 from nvfpy.ir.traverse import map_bodies, map_expressions, mentioned, walk
 
 
@@ -81,20 +81,25 @@ def _on_values(kernel: KernelIR) -> KernelIR:
 
     def disguise(body: Body, seen: set[Buffer]) -> Body:
         result: list[Statement] = []
-        filled = set(seen)
+        seen, filled = set(seen), set(seen)
+        in_this_pass: set[Buffer] = set()  # A pass may be several nests. It ends where threads exchange results.
         for statement in body:
             reads, writes = effects_of(statement)
             if isinstance(statement, For) and statement.kind == "serial":  # Each iteration is a new use.
                 result.append(map_bodies(statement, lambda inner: disguise(inner, filled - writes)))  # noqa: B023
                 continue
-            used = [buffer for buffer in packed if buffer in reads and buffer not in writes]
-            for buffer in used:
-                if buffer in seen:
-                    result.append(
-                        Disguise(buffer[0], call("bitwise_right_shift", zero, Const(next(shifts) % 32, UINT32)))
-                    )
-            seen = (seen | set(used)) - writes
-            filled.update(buffer for buffer in packed if buffer in writes)
+            if any(isinstance(inner, Shuffle | Barrier) for inner in walk(statement)):
+                seen |= in_this_pass
+            for buffer in packed:
+                if buffer in writes:
+                    filled.add(buffer)
+                    in_this_pass.discard(buffer)
+                elif buffer in reads:
+                    in_this_pass.add(buffer)
+                    if buffer in seen:
+                        shifted = call("bitwise_right_shift", zero, Const(next(shifts) % 32, UINT32))
+                        result.append(Disguise(buffer[0], shifted))
+            seen -= reads | writes
             result.append(statement)
         return tuple(result)
 

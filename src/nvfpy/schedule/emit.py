@@ -71,9 +71,12 @@ class _Emitter(Transfers, Folds):
             if writes[at].tensor in read:  # An earlier pass would overwrite what a later one loads.
                 ready[at] = last
 
+        of_the_row = [at for at in live if has_rows and isinstance(values[at], s.Read) and not values[at].axes & along]
         self.open(along=False)
         for number in range(last + 1):
             kept = [at for at in self.recipe.kept if ready[at] == number and at in live]
+            # A row's own few loads go out with its first ones, rather than holding up the block at its end.
+            kept += [at for at in of_the_row if ready[at] == number]
             self.compute([at for at in kept if at not in after_rows])
             depth = self.open(along=True)
             goals = [at for at in (*folds, *per_element) if ready[at] == number]

@@ -27,7 +27,7 @@ _THREADS = 512
 _BYTES = 64  # In flight for each thread.
 _LOOK_BACK_BYTES = 128  # More, since a block also has to wait for others.
 _LOOK_BACK_THREADS = 256
-_RESIDENT = 4
+_RESIDENT = 0
 _STEPS = 4  # A row of fewer is not worth sharing among blocks.
 
 
@@ -54,7 +54,8 @@ def scans(s: Schedule) -> bool:
         s.bind(
             peel(s, row, ("unroll", clamp(_LOOK_BACK_BYTES // vector, 1, 8)), ("thread", _LOOK_BACK_THREADS)), "block"
         )
-        s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
+        if _RESIDENT:
+            s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
     else:
         peel(s, row, ("unroll", unroll), ("thread", threads))
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
