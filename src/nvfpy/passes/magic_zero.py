@@ -9,7 +9,8 @@ On "indices": left alone, it computes every address and guard of an unrolled nes
 On "values": it sees that two passes unpack the same 16-bit values, keeps the floats, and spills.
 
     for u: total = total + float(x[u])             for u: total = total + float(x[u])
-    for u: y[u] = float(x[u]) / total        ->    disguise x with zero
+    total = total + shuffle total            ->    total = total + shuffle total
+    for u: y[u] = float(x[u]) / total              disguise x with zero
                                                    for u: y[u] = float(x[u]) / total
 
 The zero is a kernel parameter. It changes form from one use to the next, or the compiler would share the results
