@@ -125,6 +125,12 @@ def test_bounds_broadcast_and_the_upper_one_is_never_reached():
     assert len(np.unique(values)) == 6
 
 
+def test_a_span_wider_than_the_dtype_stays_uniform():
+    values = nv.random.uniform(-3e38, 3e38, 2000, dtype="float32") / 3e38
+    assert np.all(abs(values) <= 1)
+    assert 0.5 < values.std() < 0.65
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

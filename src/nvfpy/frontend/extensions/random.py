@@ -50,7 +50,9 @@ def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = N
     if _are(low, 0) and _are(high, 1):
         return _draw(draws.uniform, shape, dtype)
     start, end = _as(low, working(dtype)), _as(high, working(dtype))
-    value = _as(start + (end - start) * _draw(draws.uniform, shape, working(dtype)), dtype)
+    scale = 1 + _as(elementwise("isinf", end - start), working(dtype))  # Halve a span too wide for the dtype.
+    start, end = start / scale, end / scale
+    value = _as((start + (end - start) * _draw(draws.uniform, shape, working(dtype))) * scale, dtype)
     open_end = _as(high, dtype)  # Rounding can reach it.
     return select(value == open_end, elementwise("nextafter", open_end, _as(low, dtype)), value)
 

@@ -38,9 +38,6 @@ FUNCTIONS.update(
     diag_indices_from=lambda arr: np.diag_indices(len(arr), arr.ndim),
     tril_indices_from=lambda arr, k=0: np.tril_indices(len(arr), k, arr.shape[-1]),
     triu_indices_from=lambda arr, k=0: np.triu_indices(len(arr), k, arr.shape[-1]),
-    hsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1)),
-    vsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, 0),
-    dsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, 2),
     searchsorted=lambda a, v, side="left", sorter=None: nv.searchsorted(a, v, side=side, sorter=sorter),
     pad=lambda array, pad_width, mode="constant", *, constant_values=0: nv.pad(
         array, pad_width, mode, constant_values=constant_values
@@ -94,6 +91,17 @@ def _filled_like(value: int) -> Callable[..., Array]:
 implements("zeros_like", "empty_like")(_filled_like(0))
 implements("ones_like")(_filled_like(1))
 
+
+def _with_rank(a: Array, least: int) -> Array:
+    return a if a.ndim >= least else a[(None,) * (least - a.ndim)]
+
+
+@implements("asarray", "asanyarray")
+def asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+    a = nv.asarray(a, dtype=dtype, copy=copy)
+    return astype(a, a.dtype, order or "K", copy=False)
+
+
 # NumPy hands these over when they are called with like=x.
 FUNCTIONS.update(
     zeros=lambda shape, dtype=None, order="C": asarray(nv.zeros(shape, dtype=dtype), order=order),
@@ -111,16 +119,6 @@ FUNCTIONS.update(
         asarray(object, dtype, order, copy=copy or None), ndmin
     ),
 )
-
-
-def _with_rank(a: Array, least: int) -> Array:
-    return a if a.ndim >= least else a[(None,) * (least - a.ndim)]
-
-
-@implements("asarray", "asanyarray")
-def asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
-    a = nv.asarray(a, dtype=dtype, copy=copy)
-    return astype(a, a.dtype, order or "K", copy=False)
 
 
 @implements()
@@ -278,6 +276,13 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     if not hasattr(indices_or_sections, "__len__") and pieces[0].shape != pieces[-1].shape:
         raise ShapeError(f"axis {axis} of shape {ary.shape} has no {len(pieces)} equal sections; use array_split")
     return pieces
+
+
+FUNCTIONS.update(
+    hsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1)),
+    vsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, 0),
+    dsplit=lambda ary, indices_or_sections: split(ary, indices_or_sections, 2),
+)
 
 
 @implements()
