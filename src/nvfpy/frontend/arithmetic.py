@@ -12,7 +12,7 @@ from nvfpy.frontend.array import Array
 from nvfpy.frontend.context import current
 from nvfpy.frontend.formulas import FLOAT_POWERS, FORMULAS, WHOLE_POWERS, next_narrow_float
 from nvfpy.frontend.memory_order import following
-from nvfpy.frontend.numbers import Number, concrete
+from nvfpy.frontend.numbers import concrete
 from nvfpy.frontend.operands import Operand, computed, kind_of, node_as, operand, promoted, shape_of, working_node
 from nvfpy.frontend.promotion import Loop, integer_range, loop_of
 from nvfpy.frontend.shapes import broadcast_shape
@@ -51,7 +51,7 @@ def elementwise(name: str, *values: Any) -> Array:
         name = "rint"
     loop = loop_of(name, _ufunc(name), tuple(map(kind_of, operands)))
     shape = broadcast_shape(list(map(shape_of, operands)))
-    if name == "pow" and loop.result.kind == "i" and type(operands[1]) is Number and operands[1] < 0:
+    if name == "pow" and loop.result.kind == "i" and operands[1].__class__ is int and operands[1] < 0:
         operands[1] = concrete(operands[1])  # Refused below, as a constant is.
     if name in _COMPARISONS:
         node = _compare(name, operands, loop, shape)

@@ -268,7 +268,9 @@ class Copies:
         if not self._copies or _users_function(value) not in self._copies:
             return self._traced.get(id(value), value)
         if isinstance(value, functools.partial):
-            return functools.partial(*map(self.swap, (value.func, *value.args)), **self._swap_each(value.keywords))
+            return functools.partial(
+                self.swap(value.func), *map(self.swap, value.args), **self._swap_each(value.keywords)
+            )
         if isinstance(value, MethodType):
             return MethodType(self.swap(value.__func__), value.__self__)
         return self.swap(value.__wrapped__) if isinstance(value, Wrapper) else self._copies[value]

@@ -70,5 +70,5 @@ def rewrite_expressions(node: Node, rule: Callable[[Expr], Expr | None]) -> Node
 
     change = rewriter(checked)
     if isinstance(node, Statement):
-        node = map_expressions(node, change)
+        node = map_expressions(node, change)  # type: ignore[assignment]
     return rewrite(node, lambda statement: map_expressions(statement, change))
