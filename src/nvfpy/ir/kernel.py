@@ -1,7 +1,7 @@
 """The kernel IR: immutable statements, run by every thread of every block.
 
 A *mask* is a tuple of conditions that must all hold. Where it fails, a statement has no effect, except that a load
-gives zeros.
+gives zeros. In a vector loop, though, the lanes that a mask on the loop's index turns off may get any value.
 """
 
 from __future__ import annotations

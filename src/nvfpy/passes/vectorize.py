@@ -4,7 +4,8 @@
 
 The width is what alignment can be proved for. A load from global memory that is not aligned reads the two aligned
 vectors around its elements and shifts them, which beats many narrow loads; and one at a ragged edge reads the whole
-aligned vector, which cannot cross into another page. Anything else stays a plain unrolled loop.
+aligned vector, which cannot cross into another page, and leaves any value in the masked lanes. Anything else stays a
+plain unrolled loop.
 """
 
 from functools import reduce

@@ -15,6 +15,7 @@ from nvfpy.sim.report import by_warp
 from nvfpy.sim.threads import Launch, Threads
 
 _ACQUIRES, _RELEASES = ("acquire", "acq_rel"), ("release", "acq_rel")
+_JUNK = b"\x7b" * 16  # A large number in every dtype.
 
 
 class _Copies(NamedTuple):
@@ -140,6 +141,10 @@ class Accesses(Threads):
                 self.synchronise(memory, at, load.order)
             loaded.append(self.for_all(memory.read(at if load.lanes else at + step, self.of_active(self.ids))))
         for step, value in enumerate(loaded):
+            if load.lanes:  # A GPU gives whatever lies beside the array, so nothing may count on zeros.
+                start, stop = map(self.value, load.lanes)
+                beside = ((step < start) | (stop <= step)) & (True if wanted is None else wanted)
+                value = np.where(beside, np.frombuffer(_JUNK, value.dtype, 1)[0], value)
             self.put(load.target, value, self.enclosing, step)
 
     def store(self, store: ir.Store) -> None:
