@@ -10,25 +10,15 @@ from attrs import frozen
 
 from nvfpy.dtypes import BY_NAME, INDEX, DType
 from nvfpy.errors import PassError
-from nvfpy.ir import numerics
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.expr import Buffer, Call, Const, Expr, Linear, Param, Var
 from nvfpy.ir.kernel import Body, KernelIR, Pieces
+from nvfpy.ir.numerics import HOST_OPS
 
 # ("number", slot), ("constant", value), ("sum", offset, (formula, weight)...) or (op name, formula...).
 Formula = Sequence[Any]
 
 POINTER_BYTES = 8
-
-_HOST_OPS: dict[str, Callable[..., int]] = {
-    "multiply": lambda a, b: a * b,
-    "index_div": lambda a, b: a // b,
-    "index_mod": lambda a, b: a % b,
-    "maximum": max,
-    "minimum": min,
-    "magic_multiplier": numerics.magic_multiplier,
-    "magic_shift": numerics.magic_shift,
-}
 
 
 def formula_of(expr: Expr) -> Formula:
@@ -39,7 +29,7 @@ def formula_of(expr: Expr) -> Formula:
             return ("constant", value)
         case Linear(terms, offset):
             return ("sum", offset, *((formula_of(term), weight) for term, weight in terms))
-        case Call(op, operands) if op.name in _HOST_OPS:
+        case Call(op, operands) if op.name in HOST_OPS:
             return (op.name, *map(formula_of, operands))
     raise PassError(f"the host cannot evaluate {expr} before the launch")
 
@@ -52,7 +42,7 @@ def evaluate(formula: Formula, numbers: Sequence[Any]) -> Any:
         return formula[1]
     if kind == "sum":
         return formula[1] + sum([evaluate(term, numbers) * weight for term, weight in formula[2:]])
-    return _HOST_OPS[kind](*[evaluate(operand, numbers) for operand in formula[1:]])
+    return HOST_OPS[kind](*[evaluate(operand, numbers) for operand in formula[1:]])
 
 
 class Field(NamedTuple):

@@ -8,7 +8,7 @@ from nvfpy.codegen.helpers import helpers_for
 from nvfpy.codegen.interface import Interface, interface_of, parameters, stored_as
 from nvfpy.codegen.spelling import Speller, is_scalar
 from nvfpy.errors import PassError
-from nvfpy.ir.expr import Buffer, Expr, Ref, Var
+from nvfpy.ir.expr import Buffer, Call, Expr, Ref, Var
 from nvfpy.ir.kernel import (
     Allocate,
     Asm,
@@ -213,7 +213,9 @@ class _Printer(Speller):
         return f"const {target.dtype.cuda} {self.name(target)}" if isinstance(target, Var) else self.text(target)
 
     def mask(self, mask: Mask) -> str:
-        return self.text(mask[0]) if len(mask) == 1 else " && ".join(map(self.operand, mask))
+        """The conjunction, in a form that can also stand before `?`."""
+        is_choice = isinstance(mask[0], Call) and mask[0].op.name == "where"
+        return self.text(mask[0]) if len(mask) == 1 and not is_choice else " && ".join(map(self.operand, mask))
 
     def guarded(self, mask: Mask, line: str) -> str:
         return f"if ({self.mask(mask)}) {line}" if mask else line

@@ -66,6 +66,10 @@ def _from_words(dtypes: Sequence[DType], words: Sequence[Expr]) -> list[Expr]:
     return parts
 
 
+def _fetch(target: Ref, source: Ref, mask: Mask) -> Load:
+    return Load(target, source, mask, order="relaxed")
+
+
 def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -> tuple[Body, Body]:
     """Leave `before` with the state of the row's earlier blocks. Also returns the clean-up that must follow.
 
@@ -118,7 +122,7 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
     done = Buffer("done", INT32, "global", as_expr(1), "semaphore")[0]
     body = (
         *publish(own_states + crew.part, first),
-        *repeat("turn", turns, lambda turn: each_word(turn, lambda *access: Load(*access, order="relaxed"))),
+        *repeat("turn", turns, lambda turn: each_word(turn, _fetch)),
         *repeat("turn", turns, lambda turn: each_word(turn, Poll)),
         *repeat("e", count, lambda e: assign_all(elements(partial.before, e), combiner.identity)),
         *repeat("turn", turns, lambda turn: repeat("e", count, lambda e: take(turn, e))),

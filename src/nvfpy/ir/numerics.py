@@ -157,6 +157,18 @@ def magic_multiplier(divisor: int) -> int:
     return (((1 << magic_shift(divisor)) - int(divisor)) << 32) // int(divisor) + 1
 
 
+# The ops that the host can evaluate on sizes before a launch, on Python integers.
+HOST_OPS: dict[str, Callable[..., int]] = {
+    "multiply": lambda a, b: a * b,
+    "index_div": lambda a, b: a // b,
+    "index_mod": lambda a, b: a % b,
+    "maximum": max,
+    "minimum": min,
+    "magic_multiplier": magic_multiplier,
+    "magic_shift": magic_shift,
+}
+
+
 def magic_div(number: Any, multiplier: Any, shift: Any) -> Any:
     number = number & 0xFFFFFFFF  # Unsigned, as in the kernel.
     return (((number * int(multiplier)) >> 32) + number) >> shift

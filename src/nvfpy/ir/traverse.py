@@ -6,13 +6,11 @@ from typing import Any, TypeVar
 
 from attrs import evolve, fields
 
-from nvfpy.ir.expr import Buffer, Call, Expr, Param, Var
+from nvfpy.ir.expr import Buffer, Expr, Var
 from nvfpy.ir.kernel import Body, KernelIR, Placed, Statement
 
 Node = TypeVar("Node", Statement, KernelIR)
 Replacement = Statement | Iterable[Statement] | None
-
-_HOST_OPS = frozenset({"multiply", "index_div", "index_mod", "maximum", "minimum"})
 
 
 @cache
@@ -59,13 +57,6 @@ def mentioned(node: Statement | KernelIR | Body) -> set[Var | Buffer]:
         for expr in expressions(statement):
             found |= expr.uses
     return found
-
-
-def is_host_value(expr: Expr) -> bool:
-    """Whether the host can evaluate the expression before the launch."""
-    if not all(type(leaf) is Param for leaf in expr.uses):
-        return False
-    return (type(expr) is not Call or expr.op.name in _HOST_OPS) and all(map(is_host_value, expr.operands))
 
 
 def _changed(node: Any, values: dict[str, Any]) -> Any:

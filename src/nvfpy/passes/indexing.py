@@ -13,7 +13,8 @@ from nvfpy.dtypes import INDEX
 from nvfpy.ir import algebra
 from nvfpy.ir.expr import Call, Const, Expr, Param, Ref, call, rewriter
 from nvfpy.ir.kernel import KernelIR
-from nvfpy.ir.traverse import is_host_value, map_all_expressions, map_bodies
+from nvfpy.ir.numerics import HOST_OPS
+from nvfpy.ir.traverse import map_all_expressions, map_bodies
 
 
 def indexing(kernel: KernelIR) -> KernelIR:
@@ -45,6 +46,6 @@ def indexing(kernel: KernelIR) -> KernelIR:
 
 
 def _is_arithmetic_on_sizes(expr: Expr) -> bool:
-    if isinstance(expr, Call) and expr.op.name not in ("multiply", "index_div", "index_mod", "maximum", "minimum"):
+    if expr.dtype is not INDEX or (isinstance(expr, Call) and expr.op.name not in HOST_OPS):
         return False
-    return expr.dtype is INDEX and is_host_value(expr) and all(map(_is_arithmetic_on_sizes, expr.operands))
+    return all(type(leaf) is Param for leaf in expr.uses) and all(map(_is_arithmetic_on_sizes, expr.operands))
