@@ -150,3 +150,10 @@ def test_large_arrays_equal_numpy(name):
 def test_billions_of_elements_get_64_bit_indices(name):
     kernels = plan(name, 0, 2**33).kernels
     assert any("typedef long long index_t" in kernel.source for kernel in kernels)
+
+
+@pytest.mark.parametrize(("rows", "index"), [(5_003, "int"), (20_011, "long long")])
+def test_indices_widen_before_a_partial_sum_can_overflow(rows, index):
+    """With 20,011 rows every offset fits 32 bits, but the last row's offset plus a thread's position does not."""
+    (kernel,) = nv.jit(lambda x: x + x[-1]).lower(nv.spec((rows, 53_657), "int16"), arch="sm_90").kernels
+    assert f"typedef {index} index_t" in kernel.source

@@ -101,4 +101,7 @@ def _fits_32_bits(schedule: State, stage: Stage) -> bool:
     sizes = [stage.concrete(slot.span) for slot in stage.structure.tensors]
     sizes += [stage.concrete(value.extent) for value in stage.structure.values if hasattr(value, "extent")]
     work = schedule._extent("block", "cluster", "thread", *TILE) if schedule._shared_between_blocks() else 0
-    return max([*reach.values(), *sizes, *map(magnitude, indices), work]) + 2 * VECTOR_BYTES <= _INT32_MAX
+    largest = max([*reach.values(), *sizes, *map(magnitude, indices), work]) + 2 * VECTOR_BYTES
+    # A remainder and an aligned row's start are sums whose terms cancel. C++ allows no overflow on the way there.
+    kinds = set(map(type, schedule._transforms))
+    return largest * (1 + (Merge in kinds) + 2 * (Align in kinds)) <= _INT32_MAX
