@@ -97,7 +97,8 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -
         ):
             lanes //= 2
         strips = [peel(s, vectors, ("thread", lanes))]
-    threads = min(threads, _EXCHANGE_BYTES // _state_bytes(s))
+    # The last block's gathering takes as much shared memory again.
+    threads = min(threads, min(_EXCHANGE_BYTES, s.gpu.shared_bytes * 15 // 32) // _state_bytes(s))
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
     resident = _RESIDENT_THREADS * (2 if _state_bytes(s) <= 8 else 1)

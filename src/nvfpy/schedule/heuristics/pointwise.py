@@ -21,10 +21,8 @@ from nvfpy.schedule.schedule import Access, Axis, Schedule
 _THREADS = 128
 _LOAD_BYTES = 32  # In flight for each thread.
 _MAX_UNROLL = 4
-_HEAVY = 1
-_SCALAR_STENCIL = 4
-_STENCIL_TILE = (64, 2, 8, 1)
-_ROWS_SHARING = 4  # How many rows share one load of the operands that repeat in each, where those are heavy.
+_ROWS_SHARING = 4  # How many rows share one load of the operands that repeat in each.
+_STENCIL_TILE = (32, 4, 1, 2)  # Lanes along a row, rows side by side, rows for each thread, and planes.
 
 
 def pointwise(s: Schedule) -> bool:
@@ -33,43 +31,42 @@ def pointwise(s: Schedule) -> bool:
     if not s.axes:
         return True
     big, original = streams(s), s.axes
+    loads = [load for load in big if not load.is_store]
     worth_unrolling = extent(s.axes) >= FILLS_THE_GPU and s.cost < LONG_BODY
     output = max(s.stores, key=lambda store: store.bytes)
     *outer, inner = join_seamless(s, by_stride(s.axes, output))
     repeated = [load for load in s.loads if outer and load.stride(outer[-1]) == 0 and load.stride(inner) != 0]
-    loads = [load for load in big if not load.is_store]
-    arrays = {(load.name, load.bytes): load for load in loads}.values()
-    # Several loads of one array with the same strides, as in a stencil.
-    overlapping = len(arrays) + 1 < len(loads) and all(load.is_plain for load in loads)
-    tiled = worth_unrolling and bool(outer) and outer[-1].extent >= _THREADS and inner.extent >= _THREADS
-    width = vector_width(s, big, inner)
-    if tiled and overlapping and output.dtype.itemsize >= _SCALAR_STENCIL:
-        width = 1  # Most of the loads are misaligned, and shifting vectors costs more than words do.
-    inner, width = _aligned_vectors(s, outer, inner, output, width, original)
+    inner, width = _aligned_vectors(s, outer, inner, output, vector_width(s, big, inner), original)
+    can_tile = worth_unrolling and bool(outer) and min(outer[-1].extent, inner.extent) >= _THREADS
     vectors = s.vectorize(inner, width)
     lanes = min(vectors.extent & -vectors.extent, _THREADS)
-    if tiled and overlapping:
+    if can_tile and _is_stencil(loads):
         _in_tiles(s, outer, vectors, *_STENCIL_TILE)
-    elif tiled and lanes >= 8 and load_bytes(repeated) >= _HEAVY * load_bytes(big) and repeated:
-        _in_tiles(s, outer, vectors, lanes, _THREADS // lanes, _ROWS_SHARING)
+    elif can_tile and repeated and lanes >= 8 and load_bytes(repeated) >= load_bytes(loads):
+        _in_tiles(s, outer, vectors, lanes, _THREADS // lanes, _ROWS_SHARING, 1)
     else:
-        # Index arithmetic is paid once for each thread, and only matters beside few loads.
         unroll = clamp(_LOAD_BYTES // (width * load_bytes(loads)), 1, _MAX_UNROLL) if worth_unrolling else 1
         give(s, peel(s, s.merge(*outer, vectors), ("unroll", unroll), ("thread", _THREADS)), "block")
     return True
 
 
-def _in_tiles(
-    s: Schedule, outer: list[Axis], vectors: Axis, lanes: int, threads: int, unroll: int, planes: int = 1
-) -> None:
+def _is_stencil(loads: list[Access]) -> bool:
+    """Whether several of the loads are of one array."""
+    arrays = {(load.name, load.bytes) for load in loads}
+    return len(arrays) + 1 < len(loads) and all(load.is_plain for load in loads)
+
+
+def _in_tiles(s: Schedule, outer: list[Axis], vectors: Axis, lanes: int, rows: int, unroll: int, planes: int) -> None:
     """A block takes several rows, so that what they have in common is loaded once, or found in its L1 cache."""
-    tiles = [*outer[:-1], peel(s, outer[-1], ("thread", threads), ("unroll", unroll))]
+    tiles = [*outer[:-1], peel(s, outer[-1], ("thread", rows), ("unroll", unroll))]
     if len(tiles) > 1:
         tiles[-2] = peel(s, tiles[-2], ("thread", planes))
     tiles.append(peel(s, vectors, ("thread", lanes)))
     for axis in tiles:
         s.bind(axis, "block")
     s.reorder(*tiles)
+    threads = [axis for axis in s.axes if axis.role == "thread"]
+    s.reorder(*by_stride(threads, s.stores[0]))
 
 
 def _aligned_vectors(

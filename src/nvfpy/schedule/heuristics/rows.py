@@ -7,7 +7,7 @@ blocks as it takes to fill the GPU.
 
 from __future__ import annotations
 
-from nvfpy.gpu import REGISTERS_PER_SM, VECTOR_BYTES, WARP
+from nvfpy.gpu import VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
     across,
@@ -35,15 +35,10 @@ from nvfpy.schedule.schedule import Access, Axis, Schedule
 _BLOCK = 128  # Threads, where a row needs no more.
 _MAX_THREADS = 512
 _CLUSTER_THREADS = 256
-_CLUSTER_BYTES = 128
-_HEADROOM = 24
-_HEAVY = 8
-_CAP_FROM = 9999
 _MIN_LANES = 8  # Their vectors make one whole 128-byte line.
 _BYTES = 64  # What a thread holds, or has in flight, by choice;
 _MORE_BYTES = 128  # before a row takes more blocks;
 _MOST_BYTES = 256  # and at all.
-_EXACT = _TIGHT = True
 _UNPACKED = 16  # Elements that a thread can keep as floats without losing occupancy.
 _SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
@@ -88,7 +83,10 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
 
     if waits and (each * vector <= _MOST_BYTES or in_shared):
         each = _cover_row(s, row, each, by_choice, cluster, threads)
-        _keep_row(s, loads, each * width, each * vector, in_shared)
+        for load in loads:
+            s.stage(load, "shared" if in_shared and load.is_plain else "registers")
+        if each * width > _UNPACKED:
+            s.magic_zero("values")
     elif each * vector <= _MORE_BYTES and each < 2 * by_choice:
         each = _cover_row(s, row, each, by_choice, cluster, threads)
     else:
@@ -104,30 +102,20 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
 def _cluster_for(s: Schedule, row_bytes: int) -> tuple[int, int]:
     """Blocks and threads for a row. Small blocks are better, since more of them overlap on a multiprocessor."""
     threads = _CLUSTER_THREADS
-    while threads < _MAX_THREADS and row_bytes > s.gpu.max_cluster * threads * _CLUSTER_BYTES:
+    while threads < _MAX_THREADS and row_bytes > s.gpu.max_cluster * threads * _MORE_BYTES:
         threads *= 2
-    return min(ceil_div(row_bytes, threads * _CLUSTER_BYTES), s.gpu.max_cluster), threads
+    return min(ceil_div(row_bytes, threads * _MORE_BYTES), s.gpu.max_cluster), threads
 
 
 def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int) -> int:
     """Returns the vectors that a thread takes. The kernel knows what it can of the length, and still serves many."""
     tight = each > by_choice
-    if _EXACT and row.extent == each * cluster * threads:
+    if row.extent == each * cluster * threads:
         s.specialize(row)
     elif threads >= WARP:
         each = max(each, by_choice)
-    cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=tight and _TIGHT)
+    cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=tight)
     return each
-
-
-def _keep_row(s: Schedule, loads: list[Access], elements: int, held_bytes: int, in_shared: bool) -> None:
-    for load in loads:
-        s.stage(load, "shared" if in_shared and load.is_plain else "registers")
-    if elements > _UNPACKED:
-        s.magic_zero("values")
-    if s.threads >= _CAP_FROM and not in_shared:  # Left alone, the compiler spends registers that cost a whole block.
-        registers = max(held_bytes // 4 + _HEADROOM + (_HEAVY if s.cost > 40 else 0), 32)
-        s.resident(clamp(min(REGISTERS_PER_SM // (-(-registers // 8) * 8), s.gpu.threads_per_sm) // s.threads, 1, 16))
 
 
 def _in_order(s: Schedule, row: Axis, count: int) -> int:

@@ -25,9 +25,9 @@ from nvfpy.schedule.schedule import Axis, Schedule
 _BLOCK = 128
 _THREADS = 512
 _BYTES = 64  # In flight for each thread.
-_LOOK_BACK_BYTES = 128  # More, since a block also has to wait for others.
-_LOOK_BACK_THREADS = 256
-_RESIDENT = 0
+_LOOK_BACK_BYTES = 112  # Of states that a thread holds while its block waits for others: all that fit
+_LOOK_BACK_THREADS = 256  # in the registers of blocks of this size,
+_RESIDENT = 3  # with this many on a multiprocessor.
 _STEPS = 4  # A row of fewer is not worth sharing among blocks.
 
 
@@ -42,20 +42,15 @@ def scans(s: Schedule) -> bool:
         _down_columns(s, row, kept, width, clamp(_BYTES // (width * load_bytes(big)), 1, 16))
         return True
     row, width = vectors_along(s, row, big, original)
-    vector, all_rows = (
-        width * max(load_bytes(big), sum(each.state_bytes for each in s.reductions) // 2),
-        merged(s, kept),
-    )
-    unroll = clamp(_BYTES // vector, 1, 4)
+    all_rows, state_bytes = merged(s, kept), sum(each.state_bytes for each in s.reductions)
+    unroll = clamp(_BYTES // (width * max(load_bytes(big), state_bytes // 2)), 1, 4)
     threads = clamp(power_of_two_above(ceil_div(row.extent, unroll)), min(8, power_of_two_above(row.extent)), _THREADS)
     if row.extent <= threads * unroll:
         cover(s, row, ("unroll", ceil_div(row.extent, threads)), ("thread", threads))
     elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
-        s.bind(
-            peel(s, row, ("unroll", clamp(_LOOK_BACK_BYTES // vector, 1, 8)), ("thread", _LOOK_BACK_THREADS)), "block"
-        )
-        if _RESIDENT:
-            s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
+        held = clamp(_LOOK_BACK_BYTES // (width * max(load_bytes(big), state_bytes)), 1, 8)
+        s.bind(peel(s, row, ("unroll", held), ("thread", _LOOK_BACK_THREADS)), "block")
+        s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
     else:
         peel(s, row, ("unroll", unroll), ("thread", threads))
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
