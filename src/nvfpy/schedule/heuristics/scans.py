@@ -25,9 +25,9 @@ from nvfpy.schedule.schedule import Axis, Schedule
 _BLOCK = 128
 _THREADS = 512
 _BYTES = 64  # In flight for each thread.
-_LOOK_BACK_BYTES = 112  # Of states that a thread holds while its block waits for others: all that fit
+_LOOK_BACK_BYTES = 80  # Of states that a thread holds while its block waits for others: all that fit
 _LOOK_BACK_THREADS = 256  # in the registers of blocks of this size,
-_RESIDENT = 3  # with this many on a multiprocessor.
+_RESIDENT = 4  # with this many on a multiprocessor.
 _STEPS = 4  # A row of fewer is not worth sharing among blocks.
 
 
@@ -50,7 +50,8 @@ def scans(s: Schedule) -> bool:
     elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
         held = clamp(_LOOK_BACK_BYTES // (width * max(load_bytes(big), state_bytes)), 1, 8)
         s.bind(peel(s, row, ("unroll", held), ("thread", _LOOK_BACK_THREADS)), "block")
-        s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
+        if s.gpu.capability >= 90:  # Code for older GPUs takes a few more registers, and would spill.
+            s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
     else:
         peel(s, row, ("unroll", unroll), ("thread", threads))
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
