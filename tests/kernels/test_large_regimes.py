@@ -157,3 +157,11 @@ def test_indices_widen_before_a_partial_sum_can_overflow(rows, index):
     """With 20,011 rows every offset fits 32 bits, but the last row's offset plus a thread's position does not."""
     (kernel,) = nv.jit(lambda x: x + x[-1]).lower(nv.spec((rows, 53_657), "int16"), arch="sm_90").kernels
     assert f"typedef {index} index_t" in kernel.source
+
+
+def test_a_stencil_whose_short_odd_rows_are_merged():
+    def stencil(x):
+        return x[1:-1, 1:-1] + x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:]
+
+    x = np.random.default_rng(0).integers(0, 256, (9001, 131), np.uint8)
+    np.testing.assert_array_equal(nv.jit(stencil)(x), stencil(x))
