@@ -1,7 +1,11 @@
 """Latency: the warm call, first calls with empty and with warm caches, and the cost of new shapes."""
 
+import json
+import math
 import os
 import random
+import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,6 +18,9 @@ from benchmarks import report, workloads
 from benchmarks.cases import Case
 from benchmarks.report import TITLES
 from benchmarks.workers import Failed, Worker
+
+ROUNDS = 3  # Of the warm call. The contestants take turns, so that a slow moment of the machine hits none alone.
+QUIET_SHARE = 0.2  # Of a limited run's time is kept for the measurements that need the machine to themselves.
 
 
 def layer_norm(rows: int, length: int) -> Case:
@@ -34,83 +41,128 @@ def _new_shapes(device: str) -> list[Case]:
 
 
 class _Run:
-    """The measurements of one run. `results[contestant][what]` is missing if it failed; `failures` then says why."""
+    """The measurements of one run. `results[contestant][what]` is None if it failed; `failures` then says why."""
 
     def __init__(self, cases: Sequence[Case], options) -> None:
         self.cases, self.options, self.device = cases, options, options.device
-        self.record: dict = {"machine": {}, "results": {name: {} for name in options.contestants}, "failures": []}
+        self.results: dict[str, dict] = {name: {} for name in options.contestants}
+        self.record: dict = {"machine": {}, "results": self.results, "failures": []}
+        self.start, self.deadline = time.monotonic(), math.inf
+        self._lock = threading.Lock()
 
-    def measure(self, worker: Worker, name: str, what: str, function: str, *arguments: object):
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def ask(self, worker: Worker, name: str, what: str, function: str, *arguments: object):
+        """The function's result, or None if it fails."""
         try:
-            self.record["machine"] |= worker.ready()
-            return worker.call(f"benchmarks.{function}", *arguments, timeout=self.options.timeout)
-        except Failed as error:
-            self.record["failures"].append(f"{TITLES[name]}, {what}: {report.one_line(str(error))}")
+            worker.ready()
+            if (seconds := min(self.options.timeout, self.seconds_left())) <= 0:
+                raise Failed("the run's time was up")
+            return worker.call(f"benchmarks.{function}", *arguments, timeout=seconds)
+        except (Failed, OSError) as error:
+            failure = f"{TITLES[name]}, {what}: {report.one_line(str(error))}"
+            report.progress(failure)
+            with self._lock:
+                if failure not in self.record["failures"]:
+                    self.record["failures"].append(failure)
             return None
-        finally:
-            report.progress(f"{name}: {what}")
+
+    def keep(self, found: dict, key: str, value: object) -> None:
+        with self._lock:
+            found[key] = value
+            report.save(self.record, self.options.json)
+
+    def announce(self, name: str, what: str) -> None:
+        report.progress(f"{name}, {what}: {_cell(self.results[name], what, _SHOWN[what])}")
+
+    def warm_up(self, worker: Worker, name: str) -> None:
+        """Apart from the worker's start, so that the run's time limit holds for it too."""
+        machine = self.ask(worker, name, "warming up", "measure:start", name, self.device)
+        with self._lock:
+            self.record["machine"] |= machine or {}
+        report.progress(f"{name} has warmed up" if machine else f"{name} has not warmed up")
+
+    def each_case(self, worker: Worker, name: str, what: str, cases: Sequence[Case], function: str) -> None:
+        self.keep(self.results[name], what, found := {})
+        for case in cases:
+            self.keep(found, case.name, self.ask(worker, name, what, function, name, case, self.device))
+        self.announce(name, what)
 
     def first_calls(self, worker: Worker, name: str, cache: str) -> None:
         """The process has compiled nothing, so its first call also pays for loading the compiler."""
-        found = self.record["results"][name][cache] = {}
-        for title, case in (("process", layer_norm(8, 1024)), *((case.name, case) for case in self.cases)):
-            found[title] = self.measure(
-                worker, name, f"{cache} {case.name}", "measure:first_call", name, case, self.device
-            )
-        worker.close()
-
-    def shapes(self, worker: Worker, name: str) -> None:
-        for what, cases, budget in (("row counts", _new_row_counts, 8), ("shapes", _new_shapes, 30)):
-            arguments = (name, cases(self.device), self.device, budget)
-            self.record["results"][name][what] = self.measure(worker, name, what, "probes:new_shapes", *arguments)
+        cases = [layer_norm(8, 1024)._replace(name="process"), *self.cases]
+        self.each_case(worker, name, cache, cases, "measure:first_call")
 
     def stages(self, worker: Worker) -> None:
-        self.record["results"]["nvfpy"]["stages"] = {
-            case.name: self.measure(
-                worker, "nvfpy", f"stages of {case.name}", "probes:compile_stages", case, self.device
-            )
-            for case in self.cases
-        }
+        self.warm_up(worker, "nvfpy")
+        self.each_case(worker, "nvfpy", "stages", self.cases, "probes:compile_stages")
 
-    def warm_call(self, worker: Worker, name: str) -> None:
-        arguments = (name, layer_norm(8, 1024), self.device)
-        self.record["results"][name]["warm call"] = self.measure(
-            worker, name, "warm call", "probes:warm_call", *arguments
-        )
+    def shapes(self, worker: Worker, name: str) -> None:
+        self.warm_up(worker, name)
+        series = (("shapes", _new_shapes, 30), ("row counts", _new_row_counts, 4)) if name != "eager" else ()
+        for what, cases, seconds in series:
+            # A series stops itself in time. One that is cut off takes its process along, which the warm call needs.
+            arguments = (name, cases(self.device), self.device, min(seconds, 0.75 * self.seconds_left()))
+            self.keep(self.results[name], what, self.ask(worker, name, what, "probes:new_shapes", *arguments))
+            self.announce(name, what)
 
-    def all(self, caches: Path, stack: ExitStack) -> dict:
-        def worker(name: str, folder: str, **settings) -> Worker:
-            return stack.enter_context(Worker(name, self.device, caches / name / folder, **settings))
+    def warm_calls(self, workers: dict[str, Worker]) -> None:
+        batches: dict[str, list[float]] = {name: [] for name in workers}
+        for _ in range(ROUNDS):
+            for name, worker in list(workers.items()):
+                arguments = (name, layer_norm(8, 1024), self.device)
+                found = self.ask(worker, name, "warm call", "probes:warm_call", *arguments)
+                if found is None:
+                    del workers[name]
+                batches[name] += found or []
+                self.keep(self.results[name], "warm call", median(batches[name]) if batches[name] else None)
+        for name in batches:
+            self.announce(name, "warm call")
 
-        names = list(self.record["results"])
-        compilers = [name for name in names if name != "eager"]
-        busy = {name: worker(name, "shapes") for name in names}
-        restarted = {name: worker(name, "cases", warm_up=False) for name in compilers}
+    def all(self, new_worker: Callable[..., Worker]) -> None:
+        timed_first = [name for name in self.results if name in self.options.first_calls]
+        busy = {name: new_worker(name, "shapes") for name in self.results}
+        restarted = {name: new_worker(name, "cases") for name in timed_first}
         # Compiling is mostly the host's work, so with cores to spare these run side by side.
-        lanes = [partial(self.first_calls, worker(name, "cases", warm_up=False), name, "cold") for name in compilers]
-        lanes += [partial(self.shapes, busy[name], name) for name in compilers]
-        if "nvfpy" in names:
-            lanes.append(partial(self.stages, worker("nvfpy", "stages", NVFPY_CACHE="0")))
+        lanes = [partial(self.shapes, worker, name) for name, worker in busy.items()]
+        lanes += [partial(self.first_calls, new_worker(name, "cases"), name, "cold") for name in timed_first]
+        if "nvfpy" in self.results:
+            lanes.append(partial(self.stages, new_worker("nvfpy", "stages", NVFPY_CACHE="0")))
+        self.deadline = self.start + (1 - QUIET_SHARE) * self.options.seconds
         with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
             list(pool.map(lambda lane: lane(), lanes))
-        report.save(self.record, self.options.json)
-        for name in names:  # Short times need a quiet machine.
-            self.warm_call(busy[name], name)
-        for name in compilers:
-            self.first_calls(restarted[name], name, "warm disk")
-        report.save(self.record, self.options.json)
-        return self.record
+
+        self.deadline = self.start + self.options.seconds
+        for name, worker in restarted.items():
+            self.first_calls(worker, name, "warm disk")
+        if self.options.seconds < math.inf:  # To start a dead one again would take the others' time.
+            busy = {name: worker for name, worker in busy.items() if worker.is_running()}
+        self.warm_calls(busy)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = report.command_line("benchmarks.latency", __doc__, ["nvfpy", "eager", "xla", "inductor"])
     report.add_cases(parser)
+    help = "the contestants whose first calls are timed (default: nvfpy; `python -m benchmarks` times everyone's)"
+    parser.add_argument("--first-calls", nargs="*", choices=TITLES, default=["nvfpy"], metavar="NAME", help=help)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="leave out what does not fit in this time")
+    parser.add_argument("--show", type=Path, metavar="FILE", help="measure nothing: print the table of a JSON file")
     options = parser.parse_args(arguments)
+    if options.show:
+        print(markdown(json.loads(options.show.read_text())))
+        return 0
     run = _Run(report.chosen_cases(parser, options), options)
     with TemporaryDirectory(ignore_cleanup_errors=True) as caches, ExitStack() as stack:
-        record = run.all(Path(caches), stack)
-    print(markdown(record))
-    return int(bool(record["failures"]))
+
+        def new_worker(name: str, folder: str, **variables: str) -> Worker:
+            worker = Worker(name, options.device, Path(caches, name, folder), warm_up=False, **variables)
+            stack.callback(worker.close, patience=0)
+            return worker
+
+        run.all(new_worker)
+        print(markdown(run.record), flush=True)
+    return int(bool(run.record["failures"]))
 
 
 def _duration(seconds: float) -> str:
@@ -123,11 +175,14 @@ def _of_cases(times: dict) -> dict:
 
 
 def _median_first_call(times: dict) -> str:
-    return _duration(median(_of_cases(times).values())) if _of_cases(times) else "failed"
+    if not (found := _of_cases(times)):
+        return "failed"
+    missing = len(times.keys() - {"process"}) - len(found)
+    return _duration(median(found.values())) + f", with {missing} left out" * bool(missing)
 
 
 def _first_of_process(times: dict) -> str:
-    return "failed" if times["process"] is None else _duration(times["process"])
+    return "failed" if times.get("process") is None else _duration(times["process"])
 
 
 def _stages(stages: dict) -> str:
@@ -152,14 +207,16 @@ _ROWS: list[tuple[str, str, Callable]] = [
     ("New row counts at one row length", "row counts", _series),
     ("Layer-norm shapes, rows and lengths both changing", "shapes", _series),
 ]
+_SHOWN = {what: show for _, what, show in reversed(_ROWS)}
+
+
+def _cell(found: dict, what: str, show: Callable) -> str:
+    return "" if what not in found else "failed" if found[what] is None else show(found[what])
 
 
 def markdown(record: dict) -> str:
-    def cell(found: dict, what: str, show: Callable) -> str:
-        return "" if what not in found else "failed" if found[what] is None else show(found[what])
-
     results = record["results"]
-    rows = [[title, *(cell(found, what, show) for found in results.values())] for title, what, show in _ROWS]
+    rows = [[title, *(_cell(found, what, show) for found in results.values())] for title, what, show in _ROWS]
     parts = [report.describe(record["machine"]), report.table(["", *(TITLES[name] for name in results)], rows)]
     return "\n\n".join([*parts, "\n".join(f"- {failure}" for failure in record["failures"])]).rstrip()
 

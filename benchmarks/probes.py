@@ -2,8 +2,10 @@
 
 import gc
 import os
-import statistics
+import re
+import subprocess
 import time
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -13,26 +15,31 @@ from benchmarks.measure import contestant, timed
 from benchmarks.torch_forms import DEDICATED
 
 
+@cache
+def _prepared(name, fn, device):
+    """Eager's is its one op, with no wrapper."""
+    return DEDICATED[fn] if name == "eager" else contestant(name, device).prepare(fn)
+
+
 def warm_call(name, case, device):
-    """Host seconds for one call. The batches are short, so the launch queue never fills."""
-    player, inputs = contestant(name, device), make_inputs(case, device)
-    compiled = DEDICATED[case.fn] if name == "eager" else player.prepare(case.fn)  # Eager's one op, with no wrapper.
+    """Host seconds for one call, in each of some batches. They are short, so the launch queue never fills."""
+    player, inputs, compiled = contestant(name, device), make_inputs(case, device), _prepared(name, case.fn, device)
     arguments = player.arguments(inputs)
-    check(case, inputs, player.tensors(compiled(*arguments)), player.is_lenient(case.fn))
-    batches, calls = (41, 200) if device == "cuda" else (1, 2)
+    batches, calls = (15, 200) if device == "cuda" else (1, 2)
     times = []
-    for _ in range(batches):
+    for _ in range(1 + batches):
         start = time.perf_counter()
         for _ in range(calls):
             result = compiled(*arguments)
         times.append((time.perf_counter() - start) / calls)
         player.wait(result)
-    return statistics.median(times)
+    check(case, inputs, player.tensors(result), player.is_lenient(case.fn))
+    return times[1:]  # The first batch warms up.
 
 
 def new_shapes(name, cases, device, budget_seconds):
     """Call one function with each case's shapes in turn, until the budget is spent. torch.compile may go dynamic."""
-    player = contestant(name, device)
+    player, end = contestant(name, device), time.monotonic() + budget_seconds
     compiled, compiles_before, times = player.prepare(cases[0].fn, dynamic=None), player.compiles(), []
     for case in cases:
         inputs = make_inputs(case, device)
@@ -40,16 +47,16 @@ def new_shapes(name, cases, device, budget_seconds):
         result, seconds = timed(lambda: compiled(*arguments))  # noqa: B023
         check(case, inputs, player.tensors(player.wait(result)), player.is_lenient(case.fn))
         times.append(seconds)
-        if sum(times) > budget_seconds:
+        if time.monotonic() > end:
             break
     return {"seconds": times, "compiles": None if compiles_before is None else player.compiles() - compiles_before}
 
 
-def compile_stages(case, device):
+def compile_stages(name, case, device):
     """nvfpy's seconds from the trace to CUDA text, and NVRTC's seconds for that text, in one thread."""
     from nvfpy.codegen.nvrtc import compile_cuda
 
-    player = contestant("nvfpy", device)
+    player = contestant(name, device)
     specs = [player.nv.spec(shape, dtype) for dtype, shape, *_ in case.inputs]
     jitted = player.prepare(case.fn)
     codes, ours = timed(lambda: [kernel.code for kernel in jitted.lower(*specs).kernels if kernel.source])
@@ -57,27 +64,46 @@ def compile_stages(case, device):
     return {"python": ours, "nvrtc": theirs}
 
 
-def soak(cases, calls_each, device, samples=10):
-    """Call nvfpy `calls_each` times with each case's shapes. Gives the memory in use after each tenth of the calls."""
-    player = contestant("nvfpy", device)
-    compiled, total, done, found = player.prepare(cases[0].fn), len(cases) * calls_each, 0, []
+def soak(cases, calls_each, device):
+    """Call nvfpy `calls_each` times with each case's shapes. Gives the memory in use afterwards."""
     for case in cases:
-        inputs = make_inputs(case, device)
-        for _ in range(calls_each):
-            result = compiled(*inputs)
-            done += 1
-            if done * samples >= total * (len(found) + 1):
-                check(case, inputs, player.tensors(result))
-                found.append({"calls": done, "compiles": player.compiles(), **_memory_in_use(device)})
-    return found
-
-
-def _memory_in_use(device):
+        _call_repeatedly(case, calls_each, device)
     gc.collect()
     host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return {"compiles": contestant("nvfpy", device).compiles(), "host_bytes": host, **_device_memory(device)}
+
+
+def _call_repeatedly(case, calls, device):
+    compiled, inputs = _prepared("nvfpy", case.fn, device), make_inputs(case, device)
+    for _ in range(calls):
+        result = compiled(*inputs)
+    return inputs, result
+
+
+def check_after_soak(cases, device):
+    """Not in between, since the check loads kernels of torch's, and those take memory."""
+    for case in cases:
+        inputs, result = _call_repeatedly(case, 1, device)
+        check(case, inputs, contestant("nvfpy", device).tensors(result))
+
+
+def _device_memory(device):
+    """Of this process alone, since others may share the GPU."""
     if device != "cuda":
-        return {"host_bytes": host, "device_bytes": 0}
+        return {"device_bytes": 0, "counted_by": "nobody"}
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
-    free, size = torch.cuda.mem_get_info()
-    return {"host_bytes": host, "device_bytes": size - free}
+    if (size := _bytes_by_nvidia_smi()) is not None:
+        return {"device_bytes": size, "counted_by": "nvidia-smi"}
+    return {"device_bytes": torch.cuda.memory_reserved(), "counted_by": "torch's allocator"}
+
+
+def _bytes_by_nvidia_smi():
+    """None if it does not list this process, as in most containers."""
+    command = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.search(rf"^{os.getpid()}, *(\d+)", listing, re.MULTILINE)
+    return int(found[1]) << 20 if found else None
