@@ -92,6 +92,8 @@ class _Run:
     def first_calls(self, worker: Worker, name: str, cache: str) -> None:
         """The process has compiled nothing, so its first call also pays for loading the compiler."""
         cases = [layer_norm(8, 1024)._replace(name="process"), *self.cases]
+        if cache == "warm disk":
+            cases = [case for case in cases if self.results[name]["cold"][case.name] is not None]
         self.each_case(worker, name, cache, cases, "measure:first_call")
 
     def stages(self, worker: Worker) -> None:

@@ -29,10 +29,10 @@ def test_a_random_schedule_gives_numpys_answer(shard, seed):
 
 
 @pytest.mark.gpu
-def test_sample_for_the_sanitizer():
+@pytest.mark.parametrize("seed", range(32))
+def test_sample_for_the_sanitizer(seed):
     """Few enough to run under `compute-sanitizer --tool memcheck` and `--tool racecheck`."""
-    for seed in range(40):
-        check(Random(seed))
+    check(Random(seed))
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])

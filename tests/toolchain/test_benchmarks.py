@@ -161,14 +161,18 @@ def test_the_sweep(tmp_path, capfd):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_latency_benchmark(capfd):
-    assert latency.main(["--device", "cpu", "--contestants", "nvfpy", "--cases", "add"]) == 0
-    rows = [line for line in capfd.readouterr().out.splitlines() if line.startswith("| ")][1:]
+def test_the_latency_benchmark(tmp_path, capfd):
+    file = str(tmp_path / "latency.json")
+    assert latency.main(["--device", "cpu", "--contestants", "nvfpy", "--cases", "add", "--json", file]) == 0
+    printed = capfd.readouterr().out
+    rows = [line for line in printed.splitlines() if line.startswith("| ")][1:]
     assert len(rows) == 8 and all(row.split("|")[2].strip()[0].isdigit() for row in rows)
+    latency.main(["--show", file])
+    assert capfd.readouterr().out == printed
 
 
 def test_the_soak(capfd):
-    soak.main(["--device", "cpu", "--calls", "10", "--shapes", "10"])
+    assert soak.main(["--device", "cpu", "--calls", "10", "--shapes", "10"]) == 0
     assert capfd.readouterr().out.count("| 10 |") == 2
     growing = [{"host_bytes": 0, "device_bytes": step * 2 * soak.MIB} for step in range(10)]
     assert not soak.is_flat(growing) and soak.is_flat(growing[:5] + growing[4:5] * 5)
