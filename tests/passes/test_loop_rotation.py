@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from ir_kit import assert_text, f32, floats, kernel, loop, lowered, number, ramp, registers, run, tensor, tid
 
+from nvfpy.dtypes import INDEX
 from nvfpy.errors import ScheduleError
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import Var, call, counter
+from nvfpy.ir.expr import Var, as_expr, call, counter
 from nvfpy.ir.kernel import Assign, For, If, Load, Prefetch, Store
 from nvfpy.passes.loop_rotation import loop_rotation
 from nvfpy.sim.report import KernelCounters
@@ -75,14 +76,62 @@ def test_a_register_that_is_read_before_its_load_still_holds_the_last_iterations
     np.testing.assert_array_equal(result, [0, 1, 2, 3])
 
 
-I, AT = counter("i", n), Var("at")  # noqa: E741
+I, U, AT, STEP = counter("i", n), counter("u", 2), Var("at"), Var("step")  # noqa: E741
+where, places = tensor("where", 2, dtype=INDEX), registers("places", 2, INDEX)
+
+
+def gathering():
+    steps = (Load(STEP, where[I]), Assign(AT, STEP * 2), Load(x, source[AT], prefetch=Prefetch(I)), Store(out[STEP], x))
+    return rotating(For(I, n, steps))
+
+
+def test_a_gather_takes_its_index_along():
+    assert_text(
+        loop_rotation(gathering()),
+        """
+        step_next[] = load where[0] if 0 < n
+        at_next[] = step_next[] * 2
+        x_next[] = load source[at_next[]] if 0 < n
+        for i in serial(n):
+            step = step_next[]
+            x: float32 = x_next[]
+            step_next[] = load where[i + 1] if (i + 1) < n
+            at_next[] = step_next[] * 2
+            x_next[] = load source[at_next[]] if (i + 1) < n
+            at = step * 2
+            store out[step] = x
+        """,
+    )
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_a_rotated_gather_loads_each_index_once_and_none_past_the_end(count):
+    order, counters = np.arange(count, dtype=INDEX.numpy)[::-1], KernelCounters("k")
+    arrays = run(lowered(gathering()), ramp(10), count, order, numbers=[count], finished=True, counters=counters)
+    np.testing.assert_array_equal(arrays[1], ramp(2 * count)[::2])
+    assert counters.bytes_read == count * (4 + INDEX.itemsize)
+
+
+def unrolled(*body):
+    return For(U, as_expr(2), body, "unroll")
+
+
+def gather(index):
+    return Load(x, source[index], prefetch=Prefetch(I))
 
 
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
         ((Load(x, source[I], prefetch=Prefetch(I)), Store(source[I + 1], x)), "reads source, which the loop writes"),
-        ((Assign(AT, I * 2), Load(x, source[AT], prefetch=Prefetch(I))), "reads at, which the loop writes"),
+        ((Load(AT, where[I]), gather(AT), Store(where[I + 1], AT)), "reads where"),
+        ((gather(places[0]), Assign(places[0], I)), "reads places"),
+        ((Assign(places[0], places[0] + 1), gather(places[0])), "reads places"),
+        ((Assign(places[0], I), Assign(places[0], I + 1), gather(places[0])), "reads places"),
+        ((Assign(places[0], I, (algebra.less(I, 2),)), gather(places[0])), "reads places"),
+        ((unrolled(Assign(places[U], I + U)), unrolled(gather(places[1 - U]))), "reads places"),
+        ((unrolled(Assign(places[0], I + U)), unrolled(gather(places[0]))), "reads places"),
+        ((Load(AT, where[I], order="acquire"), gather(AT)), "reads at"),
         ((If(algebra.less(tid, n), (Load(x, source[I], prefetch=Prefetch(I)),)),), "outside any branch"),
     ],
 )

@@ -6,20 +6,23 @@
                                                   x_next = load in[i + 1] if i + 1 < n
                                                   total = total + x
 
-A load can move only if the loop writes nothing that it reads. An empty loop and the step past the end touch no memory.
+A load takes along what it depends on in the body, such as a gather's index: loads move with it, and the arithmetic
+between them is copied. It is refused if the dependence graph leads to a store or to an earlier iteration. An empty loop
+and the step past the end touch no memory.
 """
 
 from math import gcd
+from typing import cast
 
 from attrs import evolve
 
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir.collectives import constant, repeat
 from nvfpy.ir.dependence import own_effects
-from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, array
+from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, array, rewriter
 from nvfpy.ir.kernel import Assign, For, KernelIR, Load, Move, Statement
-from nvfpy.ir.prefetch import Nest, marked_loads, replaced
-from nvfpy.ir.traverse import rewrite, walk
+from nvfpy.ir.prefetch import Nest, marked_with_their_inputs, replaced
+from nvfpy.ir.traverse import map_expressions, rewrite, walk
 
 
 def loop_rotation(kernel: KernelIR) -> KernelIR:
@@ -27,25 +30,31 @@ def loop_rotation(kernel: KernelIR) -> KernelIR:
 
 
 def _rotate(loop: Statement) -> list[Statement] | None:
-    if not isinstance(loop, For) or loop.kind != "serial" or not (marked := marked_loads(loop)):
+    if not isinstance(loop, For) or loop.kind != "serial" or not (ahead := marked_with_their_inputs(loop)):
         return None
     nests: list[Nest] = []
     handovers: list[Statement] = []
     in_place: dict[Statement, list[Statement]] = {}
-    for loops, load in marked:
-        name = load.target.name if isinstance(load.target, Var) else load.target.buffer.name
+    next_values: dict[Expr, Expr] = {}
+    for loops, statement in ahead:
+        target = statement.target
+        name = target.name if isinstance(target, Var) else target.buffer.name
         shape: dict[Expr, int] = {inner.index: constant(inner.extent) for inner in loops}
-        early = array(f"{name}_next", load.target.dtype, "register", shape)
-        nests.append(Nest(loops, evolve(load, target=early, prefetch=None)))
-        in_place[load] = []
-        if isinstance(load.target, Var) and not loops:
-            handovers.append(Assign(load.target, early))
-        elif isinstance(load.target, Ref) and _can_be_filled_first(load, load.target, early, loop):
-            handovers += _copy(load.target.buffer, early.buffer)
+        early = array(f"{name}_next", target.dtype, "register", shape)
+        moved = cast(Load | Assign, map_expressions(evolve(statement, target=early), rewriter(next_values.get)))
+        nests.append(Nest(loops, evolve(moved, prefetch=None) if isinstance(moved, Load) else moved))
+        next_values[target] = early
+        if not isinstance(statement, Load):  # It stays too, and `cleanup` drops it if only the loads used it.
+            continue
+        in_place[statement] = []
+        if isinstance(target, Var) and not loops:
+            handovers.append(Assign(target, early))
+        elif isinstance(target, Ref) and _can_be_filled_first(statement, target, early, loop):
+            handovers += _copy(target.buffer, early.buffer)
         else:
             current = array(name, early.dtype, "register", shape)
             handovers += _copy(current.buffer, early.buffer)
-            in_place[load] = [Assign(load.target, current)]
+            in_place[statement] = [Assign(target, current)]
     body = (*handovers, *[nest.at(loop, loop.index + 1) for nest in nests], *replaced(loop.body, in_place))
     return [*[nest.at(loop, ZERO) for nest in nests], evolve(loop, body=body)]
 

@@ -8,8 +8,9 @@ from itertools import pairwise
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import WARP
 from nvfpy.schedule.handles import Access, Axis, Reduction
-from nvfpy.schedule.recipe import TILE, Split
+from nvfpy.schedule.recipe import TILE, Align, Split
 from nvfpy.schedule.state import State
+from nvfpy.segment.stage import Fold
 
 
 def check_change(schedule: State, request: str, owner: object, attribute: str, value: object) -> None:
@@ -52,12 +53,31 @@ def why_not_ahead(schedule: State, load: Access, axis: Axis) -> str:
     loops.sort(key=lambda leaf: leaf.along)
     if load.is_store:
         return "only loads run ahead"
-    if schedule._stage.structure.values[load._value].operands:
-        return "its addresses depend on data"
     if any(store._tensor == load._tensor for store in schedule.stores):
         return "the stage also writes that array"
     if not loops or loops[-1] is not axis:
         return f"its innermost serial loop is {loops[-1]}" if loops else "it is in no serial loop"
+    return _why_indices_cannot_follow(schedule, load, axis) if index_values(schedule, load) else ""
+
+
+def index_values(schedule: State, load: Access) -> list[int]:
+    """The values that a gather's addresses depend on. They run ahead with it."""
+    structure = schedule._stage.structure
+    return structure.needs(list(structure.values[load._value].operands))
+
+
+def _why_indices_cannot_follow(schedule: State, load: Access, axis: Axis) -> str:
+    structure, needed = schedule._stage.structure, index_values(schedule, load)
+    if any(isinstance(structure.values[position], Fold) for position in needed):
+        return "its indices come from a reduction or a scan"
+    for index in (each for each in schedule.loads if each._value in needed):
+        if any(store._tensor == index._tensor for store in schedule.stores):
+            return f"the stage also writes {index.name}, which its indices come from"
+        if schedule._staged.get(index) == "shared":
+            return f"its indices come from the {index}, which is staged in shared memory"
+    innermost = sorted((leaf for leaf in schedule._leaves if leaf.role == "serial"), key=lambda leaf: leaf.along)[-1]
+    if schedule._touches(load) & structure.along and innermost is not axis:
+        return f"its indices are worked out in the loop over {innermost}"
     return ""
 
 
@@ -104,6 +124,9 @@ def _open_faults(schedule: State) -> Iterator[str]:
                 yield "a scan across blocks needs whole warps"
             if any(axis.role == "block" and not axis.along for axis in leaves[leaves.index(spread[0]) :]):
                 yield f"in a scan across blocks, {spread} must be the fastest of the block axes"
+    for aligned in (schedule._all[each.axis] for each in schedule._transforms if isinstance(each, Align)):
+        if method != "second_kernel" and any(reduction.along != aligned.along for reduction in schedule.reductions):
+            yield f"each block shifts {aligned} its own way, so it takes across_blocks('second_kernel')"
     room = schedule.gpu.multiprocessors * max(schedule._resident_blocks, 1)
     if shared and method == "barrier" and schedule._extent("block") > room:
         yield f"a grid barrier needs all blocks resident, and only {room} are sure to be; use fewer, or resident()"

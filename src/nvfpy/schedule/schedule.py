@@ -35,14 +35,21 @@ class Schedule(Loops):
             raise ScheduleError(f"cannot stage the {access} in {memory!r}: choose 'registers' or 'shared'")
         if memory == "registers" and access.is_store:
             raise ScheduleError(f"cannot keep the {access} in registers: only loads are used again")
-        value = self._stage.structure.values[access._value]
-        if memory == "shared" and len(value.operands) > access.is_store:
-            raise ScheduleError(f"cannot stage the {access} in shared memory: its addresses depend on data")
+        if memory == "shared":
+            self._require_shareable(access)
         if memory == "registers" and access in self._ahead and self._ahead[access][1] > 1:
             raise ScheduleError(
                 f"cannot keep the {access} in registers: it has a circular buffer; recompute() it first"
             )
         self._staged[access] = memory
+
+    def _require_shareable(self, access: Access) -> None:
+        refusal = f"cannot stage the {access} in shared memory"
+        if len(self._stage.structure.values[access._value].operands) > access.is_store:
+            raise ScheduleError(f"{refusal}: its addresses depend on data")
+        for gather in self._ahead:
+            if access._value in rules.index_values(self, gather):
+                raise ScheduleError(f"{refusal}: it runs ahead with the {gather}; recompute() that first")
 
     def recompute(self, access: Access) -> None:
         """Undo `stage`, `rotate` and `circular_buffer`: each pass over a row loads afresh, when it needs to."""
@@ -57,11 +64,12 @@ class Schedule(Loops):
     # Overlapping iterations.
 
     def loads_ahead(self, axis: Axis) -> tuple[Access, ...]:
-        """The loads that `rotate` and `circular_buffer` accept for an axis."""
-        return tuple(load for load in self.loads if not rules.why_not_ahead(self, load, axis))
+        """The loads that `rotate` and `circular_buffer` take by default for an axis: all that can, but for gathers."""
+        direct = [load for load in self.loads if not rules.index_values(self, load)]
+        return tuple(load for load in direct if not rules.why_not_ahead(self, load, axis))
 
     def rotate(self, axis: Axis, *loads: Access) -> None:
-        """Issue loads one iteration of a serial axis ahead, into registers of their own. By default, all that can."""
+        """Issue loads one iteration of a serial axis ahead, into registers. A gather takes its indices along."""
         self._ahead.update(dict.fromkeys(self._chosen_loads("rotate", axis, loads), (axis, 1)))
         self._requests.add("loop_rotation")
 
@@ -77,6 +85,8 @@ class Schedule(Loops):
                 raise ScheduleError(
                     f"{refusal} with {stages} stages: a loop has one number, and the {load} has {depth}"
                 )
+        for load in chosen:
+            self._require_shareable(load)
         self._staged.update(dict.fromkeys(chosen, "shared"))
         self._ahead.update(dict.fromkeys(chosen, (axis, stages)))
         self._requests.update(("circular_buffer", "loop_rotation"))
@@ -94,7 +104,7 @@ class Schedule(Loops):
             self._require_access(load)
             if why := rules.why_not_ahead(self, load, axis):
                 raise ScheduleError(f"cannot {verb} the {load} along {axis}: {why}. Those that can are {list(able)}")
-        if not able:
+        if not (loads or able):
             others = [other for other in self._leaves if self.loads_ahead(other)]
             raise ScheduleError(f"cannot {verb} {axis}: no load can run ahead along it. Some can along {others}")
         return loads or able
