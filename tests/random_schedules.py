@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 from math import prod
+from random import Random
 
 import numpy as np
+from hypothesis import strategies as st
 
 import nvfpy as nv
 from nvfpy.schedule.finish import finish
@@ -12,6 +14,24 @@ EXTENTS = (2, 3, 4, 5, 8, 12, 16, 31, 32, 33, 48, 64, 100, 128, 130, 256, 515)
 DTYPES = ("int32", "int32", "float32", "float16", "int16", "int8", "int64")
 MOST_ELEMENTS = 6000
 MOST_STEPS, MOST_BLOCKS, MOST_UNROLLED = 16, 40, 32  # These keep the simulator and NVRTC quick.
+
+
+class Draws(Random):
+    """Takes its numbers from Hypothesis, which can then shrink a failure: to first choices, and to no chance taken.
+
+    A long search for a legal schedule would outgrow what Hypothesis records, so late numbers come from a seed.
+    """
+
+    def __init__(self, data):
+        self.draw, self.left = data.draw, 1000
+        super().__init__(self.draw(st.integers(0, 255)))
+
+    def getrandbits(self, bits):
+        self.left -= 1
+        return self.draw(st.integers(0, 2**bits - 1)) if self.left >= 0 else super().getrandbits(bits)
+
+    def random(self):
+        return (127 - self.getrandbits(7)) / 128
 
 
 def last_nonzero(xp, x, axis, keepdims):
@@ -249,6 +269,8 @@ class Scheduler:
             loads = [load for load in s.loads if self.chance(0.3)]
             if self.chance(0.35):
                 self.attempt(s, "rotate", axis, *loads)
+                for gather in (load for load in s.loads if not load.is_plain):  # It runs ahead only if it is named.
+                    self.attempt(s, "rotate", axis, gather)
             elif self.chance(0.5):
                 self.attempt(s, "circular_buffer", axis, *loads, stages=random.randint(2, 4))
             if self.chance(0.4):

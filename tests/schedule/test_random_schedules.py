@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_schedules import Program, Scheduler, assert_matches_numpy, jitted
+from random_schedules import Draws, Program, Scheduler, assert_matches_numpy, jitted
 
 import nvfpy as nv
 
@@ -21,17 +21,16 @@ def check(random):
         raise AssertionError(f"{program}\n{scheduler}\n{passes}") from error
 
 
-@pytest.mark.parametrize("shard", range(8))
-@settings(max_examples=settings().max_examples // 10)
-@given(seed=st.integers(0, 2**32))
-def test_a_random_schedule_gives_numpys_answer(shard, seed):
-    check(Random(f"{shard} {seed}"))
+@pytest.mark.parametrize("shard", range(2))
+@settings(max_examples=settings().max_examples // 4)
+@given(data=st.data())
+def test_a_random_schedule_gives_numpys_answer(shard, data):
+    check(Draws(data))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(32))
 def test_sample_for_the_sanitizer(seed):
-    """Few enough to run under `compute-sanitizer --tool memcheck` and `--tool racecheck`."""
+    """Uniform draws, few enough to run under `compute-sanitizer --tool memcheck` and `--tool racecheck`."""
     check(Random(seed))
 
 
