@@ -1,9 +1,10 @@
 """Where regions begin and end, and what that costs in launches and plans."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
-from torch_kit import compiled
+from torch_kit import Graphs, compiled
 
 import nvfpy as nv
 from nvfpy.interop.torch_backend import driver
@@ -82,6 +83,33 @@ def test_kernels_compiled_ahead_are_those_that_run(graphs, randn, monkeypatch):
     monkeypatch.setattr(driver, "host_function", write_and_compile)
     compiled(lambda x: F.dropout(x.t().erfc() / x.shape[0]).amin(1), dynamic=True)(randn(12, 8))
     assert before < lowered[0] == nv.stats().lowerings
+
+
+def test_repeated_work_is_shared_unless_it_differs_or_is_random(graphs, randn):
+    def twice(x):
+        signs = (1 / (x.abs() * 0.0)).sign() - (1 / (x.abs() * -0.0)).sign()
+        return signs, torch.rand_like(x) - torch.rand_like(x), x.exp(), x.exp()
+
+    signs, difference, first, second = compiled(twice)(randn(8, requires_grad=True))
+    assert (signs == 2).all() and difference.all() and first.data_ptr() != second.data_ptr()
+    assert Graphs(graphs[:1]).fused.count("abs.default") == 1
+
+
+@pytest.mark.parametrize(("shape", "weighted"), [((5, 7), False), ((2, 7, 3, 2), False), ((5, 7), True)])
+def test_the_gradient_of_cross_entropy_sums_only_weighted_rows(shape, weighted, graphs, randn, place):
+    x, weight = randn(*shape, requires_grad=True), randn(7).abs() if weighted else None
+    labels = torch.randint(7, (shape[0], *shape[2:]), device=place)
+    labels.view(-1)[0] = -100
+    losses = compiled(F.cross_entropy)(x, labels, weight), F.cross_entropy(x, labels, weight)
+    assert_close(*[torch.autograd.grad(loss, x) for loss in losses])
+    assert ("sum.dim_IntList" in Graphs(graphs[1:]).fused) == weighted
+
+
+def test_an_embedding_gradient_of_few_tokens_sums_repeated_ones(graphs, randn, place):
+    table, seed = randn(40, 6, requires_grad=True), randn(2, 4, 6)
+    tokens = torch.tensor([[39, 3, 3, 0], [7, 3, 39, 7]], device=place)
+    rows = compiled(F.embedding)(tokens, table, 7), F.embedding(tokens, table, 7)
+    assert_close(*[torch.autograd.grad(each, table, seed) for each in rows])
 
 
 def test_deterministic_mode_leaves_scatters_to_torch(graphs, randn, place):

@@ -1,15 +1,18 @@
 """The way from a graph that Dynamo captured to the functions that run its forward and backward."""
 
+import gc
 import logging
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from nvfpy.errors import ArgumentError
 from nvfpy.interop.torch_backend import meta
@@ -20,6 +23,7 @@ from nvfpy.interop.torch_backend.overlap import ArgumentsOverlap, refusing_overl
 from nvfpy.interop.torch_backend.padding import pad_matrix_products
 from nvfpy.interop.torch_backend.partition import partition
 from nvfpy.interop.torch_backend.precompile import precompile
+from nvfpy.interop.torch_backend.rewrites import share_repeated_work, skip_one_hot_sums
 
 log = logging.getLogger("nvfpy.torch")
 
@@ -41,24 +45,27 @@ def backend(
 
     def forward(module: GraphModule, examples: list[Any], is_inference: bool = False) -> Callable:
         if is_inference:
-            _pad(module)
+            _simplify(module.graph)
         run = _compile(module, options, is_recorded=recorder is not None)
         return refusing_overlap(
             recorder.forward(run, module, examples, is_inference) if recorder else run, module.graph
         )
 
     def backward(module: GraphModule, examples: list[Any]) -> Callable:
-        run = _compile(module, options, is_recorded=recorder is not None)
+        with _collector_paused():
+            run = _compile(module, options, is_recorded=recorder is not None)
         return recorder.backward(run, module, examples) if recorder else run
 
-    compiled = aot_autograd(
+    compile_with_autograd = aot_autograd(
         fw_compiler=forward,
         bw_compiler=backward,
         inference_compiler=partial(forward, is_inference=True),
-        partition_fn=lambda joint, *args, **kwargs: min_cut_rematerialization_partition(_pad(joint), *args, **kwargs),
+        partition_fn=_split,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(module, examples)
+    )
+    with _collector_paused():
+        compiled = compile_with_autograd(module, examples)
 
     def call(*arguments: Any) -> Any:
         try:
@@ -84,9 +91,28 @@ def _check(mode: str, options: dict[str, Any]) -> None:
         raise ArgumentError(f"the nvfpy back end has no option {unknown[0]!r}; it takes {', '.join(_OPTIONS)}")
 
 
-def _pad(module: GraphModule) -> GraphModule:
-    pad_matrix_products(module.graph, fusing_device(module.graph))
-    return module
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes many objects that live on, and each full collection walks all of torch to find that out."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _simplify(graph: Graph) -> None:
+    share_repeated_work(graph)
+    skip_one_hot_sums(graph)
+    pad_matrix_products(graph, fusing_device(graph))
+
+
+def _split(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+    _simplify(joint.graph)
+    with functorch_config.patch(cse=False):
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def _compile(module: GraphModule, options: dict[str, Any], is_recorded: bool) -> Callable:

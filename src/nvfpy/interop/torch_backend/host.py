@@ -24,6 +24,7 @@ _QUICKER = {
     aten.view.default: torch.Tensor.view,
     aten._unsafe_view.default: torch.Tensor.view,
     aten.permute.default: torch.permute,
+    aten.t.default: torch.t,
     aten.unsqueeze.default: torch.unsqueeze,
     aten.select.int: torch.select,
     aten.split_with_sizes.default: torch.split_with_sizes,

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.node import map_arg
 
 from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.rewrites import insert
 
 aten = torch.ops.aten
 
@@ -38,7 +38,7 @@ def _shortfall(size: Any) -> int:
 
 
 def _is_transpose(node: Node) -> bool:
-    return node.target is aten.permute.default and list(node.args[1]) == [1, 0]
+    return node.target is aten.t.default or (node.target is aten.permute.default and list(node.args[1]) == [1, 0])
 
 
 class _Padder:
@@ -60,11 +60,11 @@ class _Padder:
                 self._padded(left, (extra_m, extra_k), product),
                 self._padded(right, (extra_k, extra_n), product),
             ]
-            result = self._call(product, product.target, *operands, **product.kwargs)
+            result = insert(product, product.target, *operands, **product.kwargs)
             for axis, (size, extra) in enumerate([(m, extra_m), (n, extra_n)]):
-                result = self._call(product, aten.slice.Tensor, result, axis, 0, size) if extra else result
+                result = insert(product, aten.slice.Tensor, result, axis, 0, size) if extra else result
             if extra_n:
-                result = self._call(product, aten.clone.default, result, memory_format=torch.contiguous_format)
+                result = insert(product, aten.clone.default, result, memory_format=torch.contiguous_format)
         product.replace_all_uses_with(result)
         self.graph.erase_node(product)
 
@@ -73,15 +73,8 @@ class _Padder:
         if not any(extra):
             return node
         if _is_transpose(node):
-            return self._call(product, aten.permute.default, self._padded(node.args[0], extra[::-1], product), [1, 0])
+            return insert(product, aten.permute.default, self._padded(node.args[0], extra[::-1], product), [1, 0])
         if (node, extra) not in self.padded:
             widths = [width for each in reversed(extra) for width in (0, each)]
-            self.padded[node, extra] = self._call(product, aten.constant_pad_nd.default, node, widths)
+            self.padded[node, extra] = insert(product, aten.constant_pad_nd.default, node, widths)
         return self.padded[node, extra]
-
-    def _call(self, product: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
-        node = self.graph.call_function(op, args, kwargs)
-        with meta.value(product).fake_mode:
-            result = op(*map_arg(args, meta.value), **kwargs)
-        node.meta = {key: each for key, each in product.meta.items() if key != "tensor_meta"} | {"val": result}
-        return node

@@ -1,5 +1,9 @@
 """Compiles a graph's kernels side by side, for the sizes that were traced. The first call would do them one by one."""
 
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,18 +13,30 @@ import nvfpy as nv
 from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.partition import Partition, Region
 from nvfpy.interop.torch_backend.regions import jitted
-from nvfpy.lowering import compile_all
+from nvfpy.lowering import Code
 
 
 def precompile(partition: Partition, device: torch.device, options: dict[str, Any]) -> None:
-    programs = {}
+    """NVRTC goes on in the background. A call waits for the kernels that it needs, and raises if one failed."""
+    pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="nvfpy-nvrtc")
+    sources = set()
+    for code in _codes(partition, device, options):
+        if not code.recall() and code.source not in sources:
+            sources.add(code.source)
+            with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
+                pool.submit(getattr, code, "binary")
+    pool.shutdown(wait=False)
+
+
+def _codes(partition: Partition, device: torch.device, options: dict[str, Any]) -> Iterator[Code]:
+    seen = set()
     for region in partition.steps:
         if isinstance(region, Region):
             function, examples = jitted(region, options), [_example(node, device) for node in region.inputs]
             key = (function, repr(examples))
-            if key not in programs and not any(example is None for example in examples):
-                programs[key] = function.lower(*examples)
-    compile_all(kernel.code for program in programs.values() for kernel in program.kernels)
+            if key not in seen and not any(example is None for example in examples):
+                seen.add(key)
+                yield from (kernel.code for kernel in function.lower(*examples).kernels)
 
 
 def _example(node: Node, device: torch.device) -> Any:

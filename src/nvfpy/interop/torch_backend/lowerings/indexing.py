@@ -12,6 +12,8 @@ from nvfpy.interop.torch_backend.lowerings.creation import full
 from nvfpy.interop.torch_backend.lowerings.table import along, argument, axis_of, cast, lowers, sizes, widen
 from nvfpy.interop.torch_backend.lowerings.views import span
 
+_SPARSE = 2  # An embedding table with this many rows for each token is too large to be summed in float32.
+
 
 @lowers("cat", "exact")
 def cat(dtype: torch.dtype, tensors: list[Any], dim: int = 0) -> Any:
@@ -173,4 +175,11 @@ def embedding_backward(dtype: torch.dtype, grad: Any, indices: Any, count: Any, 
     rows, indices = nv.reshape(widen(grad, dtype), (-1, grad.shape[-1])), nv.reshape(indices, (-1, 1))
     if operator.index(padding_idx) >= 0:
         rows = nv.where(indices == padding_idx, 0, rows)
-    return _add_along(dtype, full(dtype, (count, grad.shape[-1]), 0), 0, indices, rows)
+    tokens, count = rows.shape[0], operator.index(count)
+    if count <= _SPARSE * tokens:
+        return _add_along(dtype, full(dtype, (count, rows.shape[1]), 0), 0, indices, rows)
+    # Most of the table gets no gradient. Of the tokens with one id, any one lends its row to their float32 sum.
+    numbers = nv.reshape(nv.arange(tokens, dtype=nv.int32), (-1, 1))
+    lender = nv.scatter(full(torch.int32, (count, 1), -1), indices, numbers, axis=0)
+    sums = _add_along(dtype, full(dtype, rows.shape, 0), 0, nv.take_along_axis(lender, indices, axis=0), rows)
+    return nv.where(lender < 0, 0, sums[nv.maximum(lender[:, 0], 0)])

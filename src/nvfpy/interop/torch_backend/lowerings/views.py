@@ -16,6 +16,7 @@ RESHAPES = "view _unsafe_view alias unsqueeze squeeze squeeze.dim squeeze.dims"
 lowers("alias", "view")(lambda dtype, x: x)
 lowers("view _unsafe_view", "view")(lambda dtype, x, size: nv.reshape(x, sizes(size)))
 lowers("permute", "view")(lambda dtype, x, dims: nv.permute_dims(x, tuple(dims)))
+lowers("t", "view")(lambda dtype, x: nv.permute_dims(x, tuple(reversed(range(x.ndim)))))
 lowers("unsqueeze", "view")(lambda dtype, x, dim: nv.expand_dims(x, axis=dim))
 
 
