@@ -1,19 +1,23 @@
 """A bfloat16 training step under nvfpy, PyTorch eager and Inductor: `python -m benchmarks.training`.
 
 A step is the forward pass, the loss, the backward pass and torch's fused AdamW, which is the same for all. Each model
-and contestant gets a process of its own with empty caches. Processes import and build their model side by side, and
-are then measured one at a time.
+and contestant gets a process of its own with empty caches. They take their first steps side by side, unless told
+otherwise. Once all have, the warm steps are timed one process at a time.
 """
 
 import argparse
+import compileall
+import importlib.util
 import json
+import math
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
 import traceback
+from collections import Counter
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from benchmarks.workers import environment_for
@@ -27,163 +31,140 @@ CONTESTANTS = {
     "inductor-graphs": {"backend": "inductor", "mode": "reduce-overhead"},
     "nvfpy-graphs": {"backend": "nvfpy", "mode": "reduce-overhead"},
 }
+COLUMNS = {"step_ms": "step ms", "host_ms": "host ms", "cold_s": "cold s", "peak_gib": "peak GiB", "loss": "loss"}
 LOSS_TOLERANCE = 0.02  # Relative to eager's, in the fifth step. Contestants draw different dropout masks.
+TIMING_SECONDS = 2  # Of the time limit, this much for each process is kept for its warm steps.
 
 
-def build(name, device):
-    """The model in bfloat16 with random weights, and a batch of tokens. On the CPU both are tiny."""
-    import torch
-    import transformers
-
-    tiny = device == "cpu"
-    if name == "gpt2":
-        sizes = {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": 101, "bos_token_id": 0, "eos_token_id": 0}
-        config, batch = transformers.GPT2Config(**(sizes if tiny else {})), (8, 1024)
-    else:  # The layers of Llama 2 7B.
-        sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "vocab_size": 96}
-        config, batch = (
-            transformers.LlamaConfig(num_hidden_layers=1 if tiny else 4, **(sizes if tiny else {})),
-            (2, 2048),
-        )
-    config.use_cache = False
-    torch.manual_seed(0)
-    with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
-        model.loss_type = "ForCausalLM"  # GPT-2 would otherwise log a warning, which breaks the graph.
-        return model, torch.randint(config.vocab_size, (2, 16) if tiny else batch)
-
-
-def measure(name, contestant, arguments, wait_for_turn):
-    import torch
-    import torch._dynamo
-
-    device = arguments.device
-    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
-    model, tokens = build(name, device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-
-    def loss_of(tokens):
-        return model(input_ids=tokens, labels=tokens).loss
-
-    def step():
-        optimizer.zero_grad()
-        loss = forward(tokens)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    def release():
-        if device == "cuda":
-            finish()
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
-
-    forward = loss_of
-    loss_of(tokens[:1, :8]).backward()  # Loading cuBLAS and the attention kernels is no compiler's doing.
-    optimizer.zero_grad()
-    release()
-    wait_for_turn()
-    step()
-    release()
-
-    start = time.perf_counter()
-    if choices := CONTESTANTS[contestant]:
-        if choices["backend"] == "nvfpy":  # The function works where the package is not installed.
-            from nvfpy.interop.torch_backend import backend
-
-            choices = choices | {"backend": backend}
-        forward = torch.compile(loss_of, **choices)
-    step()
-    finish()
-    result = {"cold_s": time.perf_counter() - start}
-    result["loss"] = [step().item() for _ in range(3)][-1]
-    steps, issuing = [], []
-    for _ in range(arguments.batches):
-        finish()
-        start = time.perf_counter()
-        step()
-        issuing.append(time.perf_counter() - start)
-        for _ in range(arguments.steps - 1):
-            step()
-        finish()
-        steps.append((time.perf_counter() - start) / arguments.steps)
-    result |= {"step_ms": 1e3 * statistics.median(steps), "host_ms": 1e3 * statistics.median(issuing)}
-    result["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30 if device == "cuda" else 0
-    result["machine"] = f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, torch {torch.__version__}"
-    if nv := sys.modules.get("nvfpy"):
-        result["counters"] = str(nv.stats())
-    if arguments.profile:
-        result["kernels"] = top_kernels(step, finish, device)[: arguments.profile]
-    return result
-
-
-def top_kernels(step, finish, device):
-    """(milliseconds, launches, name) in one step, the longest first."""
-    from torch.autograd import DeviceType
-    from torch.profiler import ProfilerActivity, profile
-
-    on_gpu = device == "cuda"
-    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
-        step()
-        finish()
-    events = [e for e in profiler.key_averages() if e.device_type == (DeviceType.CUDA if on_gpu else DeviceType.CPU)]
-    rows = [((e.self_device_time_total if on_gpu else e.self_cpu_time_total) / 1e3, e.count, e.key) for e in events]
-    return sorted(rows, reverse=True)
-
-
-def _serve(pipe, environment, name, contestant, arguments):
+def _serve(pipe, environment, model, device):
     os.environ.update(environment)
     os.dup2(2, 1)  # Standard output is for the report.
-
-    def wait_for_turn():
-        pipe.send("ready")
-        pipe.recv()
-
     try:
-        pipe.send(measure(name, contestant, arguments, wait_for_turn))
+        from benchmarks.training_step import Trainer
+
+        trainer = Trainer(model, device)
+        while True:
+            method, arguments = pipe.recv()
+            answer = getattr(trainer, method)(*arguments)
+            trainer.release()
+            pipe.send(answer)
     except Exception as error:
         traceback.print_exc()
         pipe.send({"error": f"{type(error).__name__}: {error}".splitlines()[0]})
 
 
 class Entry:
-    """One contestant's process for one model."""
+    """One contestant's process for one model, and what it has measured."""
 
-    def __init__(self, name, contestant, arguments, caches):
-        self.name, self.contestant, self.timeout = name, contestant, arguments.timeout
+    def __init__(self, model, contestant, device, caches):
+        self.model, self.contestant = model, contestant
+        self.result = {"model": model, "contestant": contestant}
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        environment = environment_for(arguments.device, caches / f"{name}-{contestant}")
-        self.process = context.Process(target=_serve, args=(theirs, environment, name, contestant, arguments))
+        environment = environment_for(device, caches / f"{model}-{contestant}")
+        self.process = context.Process(target=_serve, args=(theirs, environment, model, device))
         self.process.start()
         theirs.close()
 
+    def __str__(self):
+        return f"{self.model:6} {self.contestant:16}"
+
+    def send(self, method, arguments):
+        try:
+            self.pipe.send((method, (CONTESTANTS[self.contestant],) if method == "first_step" else arguments))
+        except OSError:
+            self.process.kill()  # The next `receive` reports it.
+
     def receive(self):
         try:
-            return self.pipe.recv() if self.pipe.poll(self.timeout) else {"error": f"over {self.timeout} s"}
-        except EOFError:
-            return {"error": "the process died"}
-
-    def take_turn(self, state):
-        if state == "ready":
-            self.pipe.send("go")
-            state = self.receive()
-        self.process.join(1)
-        self.process.kill()
-        return {"model": self.name, "contestant": self.contestant} | state
+            self.result |= self.pipe.recv()
+        except (EOFError, OSError):
+            self.result["error"] = "the process died"
 
 
-def report(result, eager):
-    label = f"{result['model']:6} {result['contestant']:16}"
-    if "loss" in result and eager and not abs(result["loss"] - eager["loss"]) <= LOSS_TOLERANCE * max(eager["loss"], 1):
-        result["error"] = f"its loss is {result['loss']:.4f} and eager's {eager['loss']:.4f}"
-    if "step_ms" in result:
-        figures = (result[key] for key in ("step_ms", "host_ms", "cold_s", "peak_gib", "loss"))
-        print(label + "".join(f"{figure:10.2f}" for figure in figures), result.get("counters", ""))
-    if "error" in result:
-        print(f"{label} FAILED: {result['error']}")
-    for milliseconds, launches, kernel in result.get("kernels", ()):
-        print(f"    {milliseconds:8.3f} ms {launches:5} x {kernel[:110]}")
+class Contest:
+    def __init__(self, entries, path):
+        self.entries, self.path, self.start = entries, path, time.monotonic()
+
+    def elapsed(self):
+        return time.monotonic() - self.start
+
+    def ask(self, entries, method, *arguments, until):
+        """Has these processes do one thing at the same time. Those that fail, or take too long, drop out."""
+        waiting, asked = {entry.pipe: entry for entry in entries if "error" not in entry.result}, self.elapsed()
+        for entry in waiting.values():
+            entry.send(method, arguments)
+        while waiting:
+            ready = wait(list(waiting), max(until - self.elapsed(), 0))
+            for entry in [waiting.pop(pipe) for pipe in ready or list(waiting)]:
+                if ready:
+                    entry.receive()
+                else:
+                    entry.result["error"] = f"the time limit ended {method} after {self.elapsed() - asked:.1f} s"
+                if "error" in entry.result:
+                    entry.process.kill()
+                self.record(entry, method)
+
+    def record(self, entry, method):
+        figures = [f"{title} {entry.result[key]:.2f}" for key, title in COLUMNS.items() if key in entry.result]
+        news = entry.result.get("error") or ", ".join(figures)
+        print(f"[{self.elapsed():5.1f} s] {entry} {method:12} {news}", file=sys.stderr, flush=True)
+        self.save()
+
+    def save(self):
+        if self.path:
+            self.path.write_text(json.dumps([entry.result for entry in self.entries]))
+
+    def run(self, options):
+        limit = options.limit
+        timing_starts = limit - TIMING_SECONDS * len(self.entries)
+        compilers = [entry for entry in self.entries if CONTESTANTS[entry.contestant]]
+        if options.one_at_a_time:
+            for entry in self.entries:
+                self.ask([entry], "first_step", until=timing_starts)
+        else:
+            # Eager warms up later, while the others are capturing: all the activations would not fit at once.
+            self.ask(compilers, "warm_up", until=timing_starts)
+            self.ask(self.entries, "first_step", until=timing_starts)
+        for entry in self.entries:
+            self.ask([entry], "time_steps", options.batches, options.steps, until=limit)
+        check_losses([entry.result for entry in self.entries])
+        self.save()
+        print_table(self.entries)
+        for entry in compilers if options.profile else ():
+            if "error" not in entry.result and self.elapsed() < limit - TIMING_SECONDS:
+                self.ask([entry], "list_kernels", until=limit)
+                print_profile(entry, options.profile)
+
+
+def check_losses(results):
+    eager = {each["model"]: each["loss"] for each in results if each["contestant"] == "eager" and "loss" in each}
+    for result in results:
+        if "loss" in result and (expected := eager.get(result["model"])) is not None:
+            is_close = math.isclose(result["loss"], expected, rel_tol=LOSS_TOLERANCE, abs_tol=LOSS_TOLERANCE)
+            result |= {} if is_close else {"wrong": f"its loss is {result['loss']:.4f} and eager's {expected:.4f}"}
+
+
+def print_table(entries):
+    print(f"{'':23}" + "".join(f"{title:>10}" for title in COLUMNS.values()))
+    for entry in entries:
+        result = entry.result
+        figures = "".join(f"{result[key]:10.2f}" if key in result else f"{'-':>10}" for key in COLUMNS)
+        fault = result.get("error") or result.get("wrong")
+        print(f"{entry}{figures}", f"FAILED: {fault}" if fault else result.get("counters", ""))
+    print(*{entry.result["machine"] for entry in entries if "machine" in entry.result}, flush=True)
+
+
+def print_profile(entry, count):
+    microseconds, launches = Counter(), Counter()
+    for duration, name in entry.result.get("launches", ()):
+        microseconds[name] += duration
+        launches[name] += 1
+    generated = sum(total for name, total in microseconds.items() if name.startswith(("nvfpy_", "triton_")))
+    totals = f"{launches.total()} launches take {microseconds.total() / 1e3:.2f} ms"
+    print(f"\n{entry} {totals}, of which its own kernels take {generated / 1e3:.2f} ms")
+    for name, total in microseconds.most_common(count):
+        print(f"  {total / 1e3:8.3f} ms {launches[name]:4} x {name[:90]}")
     sys.stdout.flush()
 
 
@@ -194,27 +175,30 @@ def main(argv=None):
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu: tiny models on the simulator")
     parser.add_argument("--batches", type=int, default=3, help="timed batches; the median counts")
     parser.add_argument("--steps", type=int, default=5, help="steps in a batch")
+    parser.add_argument("--one-at-a-time", action="store_true", help="for few cores or little GPU memory")
     parser.add_argument("--profile", type=int, default=0, metavar="N", help="list the N kernels that take longest")
-    parser.add_argument("--timeout", type=int, default=300, help="seconds for one contestant")
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
-    arguments = parser.parse_args(argv)
-    if min(arguments.batches, arguments.steps) < 1:
+    parser.add_argument("--limit", type=float, default=900, help="seconds for the whole run")
+    parser.add_argument("--json", type=Path, help="also write the results to this file, as they come")
+    options = parser.parse_args(argv)
+    if min(options.batches, options.steps) < 1:
         parser.error("--batches and --steps must be at least 1")
+    if (package := importlib.util.find_spec("nvfpy")) is None:
+        parser.error("nvfpy is not installed; in a checkout, set PYTHONPATH=src")
+    if options.json:
+        options.json.parent.mkdir(parents=True, exist_ok=True)
 
-    results = []
-    contestants = sorted(set(arguments.contestants), key=list(CONTESTANTS).index)
+    pairs = [(model, each) for model in MODELS for each in CONTESTANTS]
+    pairs = [(model, each) for model, each in pairs if model in options.models and each in options.contestants]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
-        entries = [Entry(name, each, arguments, Path(caches)) for name in arguments.models for each in contestants]
-        states = [entry.receive() for entry in entries]
-        print(f"{'':23}" + "".join(f"{title:>10}" for title in ("step ms", "host ms", "cold s", "peak GiB", "loss")))
-        for entry, state in zip(entries, states):
-            results.append(entry.take_turn(state))
-            eager = [r for r in results if (r["model"], r["contestant"]) == (entry.name, "eager") and "loss" in r]
-            report(results[-1], eager[0] if eager else None)
-    print(*{result["machine"] for result in results if "machine" in result})
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1))
-    return int(any("error" in result for result in results))
+        entries = [Entry(model, contestant, options.device, Path(caches)) for model, contestant in pairs]
+        try:
+            contest = Contest(entries, options.json)
+            compileall.compile_dir(Path(package.origin).parent, quiet=2)  # As installing does, and torch's has had.
+            contest.run(options)
+        finally:
+            for entry in entries:
+                entry.process.kill()
+    return int(any(entry.result.keys() & {"error", "wrong"} for entry in entries))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,117 @@
+"""One contestant's side of the training benchmark. It runs in a process of its own."""
+
+import statistics
+import sys
+import time
+
+import torch
+import torch._dynamo
+import transformers
+from torch.autograd import DeviceType
+from torch.profiler import ProfilerActivity, profile
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+# Under its own name, this gets a dense mask when it is compiled and none in eager, and so other kernels.
+transformers.AttentionInterface.register("causal", sdpa_attention_forward)
+
+
+def build(name, device):
+    """The model in bfloat16 with random weights, and a batch of tokens. On the CPU both are tiny."""
+    tiny = device == "cpu"
+    if name == "gpt2":
+        sizes = {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": 101, "bos_token_id": 0, "eos_token_id": 0}
+        config, batch = transformers.GPT2Config(**(sizes if tiny else {})), (8, 1024)
+    else:  # The layers of Llama 2 7B.
+        sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "vocab_size": 96}
+        config = transformers.LlamaConfig(num_hidden_layers=1 if tiny else 4, **(sizes if tiny else {}))
+        batch = (2, 2048)
+    config.use_cache = False
+    torch.manual_seed(0)
+    with torch.device(device):
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=torch.bfloat16, attn_implementation="causal"
+        )
+        model.loss_type = "ForCausalLM"  # GPT-2 would otherwise log a warning, which breaks the graph.
+        return model.train(), torch.randint(config.vocab_size, (2, 16) if tiny else batch)
+
+
+class Trainer:
+    def __init__(self, name, device):
+        self.on_gpu = device == "cuda"
+        model, self.tokens = build(name, device)
+        self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+        self.loss_of = lambda tokens: model(input_ids=tokens, labels=tokens).loss
+
+    def step(self):
+        loss = self.loss_of(self.tokens)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def finish(self):
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    def release(self):
+        """Leaves the memory of activations to the other processes."""
+        if self.on_gpu:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+
+    def warm_up(self):
+        """Loading cuBLAS and the attention kernels, and making the optimizer's state, are no compiler's doing."""
+        self.step()
+        return {}
+
+    def first_step(self, choices):
+        if not self.optimizer.state:
+            self.warm_up()
+            self.release()
+        start = time.perf_counter()
+        if choices:
+            if choices["backend"] == "nvfpy":  # The function works where the package is not installed.
+                from nvfpy.interop.torch_backend import backend
+
+                choices = choices | {"backend": backend}
+            self.loss_of = torch.compile(self.loss_of, **choices)
+        self.step()
+        self.finish()
+        result = {"cold_s": time.perf_counter() - start}
+        if choices:
+            times = torch._dynamo.utils.compilation_time_metrics
+            result["phases_s"] = {name: round(sum(each), 2) for name, each in times.items() if sum(each) >= 0.2}
+        return result
+
+    def time_steps(self, batches, steps):
+        loss = [self.step().item() for _ in range(3)][-1]
+        totals, issuing = [], []
+        for _ in range(batches):
+            self.finish()
+            start = time.perf_counter()
+            self.step()
+            issuing.append(time.perf_counter() - start)
+            for _ in range(steps - 1):
+                self.step()
+            self.finish()
+            totals.append((time.perf_counter() - start) / steps)
+        return {
+            "step_ms": 1e3 * statistics.median(totals),
+            "host_ms": 1e3 * statistics.median(issuing),
+            "peak_gib": torch.cuda.max_memory_allocated() / 2**30 if self.on_gpu else 0,
+            "loss": loss,
+            "machine": f"{torch.cuda.get_device_name() if self.on_gpu else 'CPU'}, torch {torch.__version__}",
+            "counters": str(sys.modules["nvfpy"].stats()) if "nvfpy" in sys.modules else "",
+        }
+
+    def list_kernels(self):
+        """(microseconds, name) of each launch in one step, in order. On the CPU, torch's ops stand in for kernels."""
+        self.step()
+        self.finish()
+        with profile(activities=[ProfilerActivity.CUDA if self.on_gpu else ProfilerActivity.CPU]) as profiler:
+            self.step()
+            self.finish()
+        kind = DeviceType.CUDA if self.on_gpu else DeviceType.CPU
+        events = sorted((e for e in profiler.events() if e.device_type == kind), key=lambda e: e.time_range.start)
+        return {"launches": [(round(event.time_range.elapsed_us(), 1), event.name[:160]) for event in events]}
