@@ -60,6 +60,17 @@ def test_a_tensor_that_requires_grad_is_refused_while_grad_is_on(torch):
         f(weight)
 
 
+@pytest.mark.parametrize("start", [0, 4])
+@pytest.mark.parametrize("earlier_calls", [0, 3])
+def test_a_tensor_whose_storage_was_freed_is_refused(torch, start, earlier_calls):
+    x, f = torch.tensor(X).view(-1)[start:], nv.jit(lambda shard: shard * 2)
+    for _ in range(earlier_calls):
+        f(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(nv.Error, match="argument shard: it has no memory"):
+        f(x)
+
+
 def test_autograd_notices_an_update(torch):
     x, weight = torch.tensor(X), torch.ones(6, requires_grad=True)
     loss = (x * weight).sum()

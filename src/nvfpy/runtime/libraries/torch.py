@@ -18,6 +18,7 @@ from nvfpy.runtime.libraries.base import Allocator, Library, in_elements
 from nvfpy.runtime.writer import FunctionWriter
 
 _WORDS_PER_OFFSET = 4  # torch counts the 32-bit words of Philox, and we count its blocks.
+_MAYBE_NULL = 1 << 32  # A lower address may be just the offset into a storage that was freed, as sharding does.
 
 
 class Torch(Library):
@@ -37,11 +38,14 @@ class Torch(Library):
                 "it requires grad, and a jitted function would cut the autograd graph; use "
                 "torch.compile(backend='nvfpy') to train, or torch.no_grad() or .detach() if no gradient is wanted"
             )
+        address = array.data_ptr()
+        if address < _MAYBE_NULL and array.numel() and not array.is_meta and not array.untyped_storage().data_ptr():
+            raise ArgumentError("it has no memory, since its storage was resized to 0 or never allocated")
         is_copy = array.is_conj() or array.is_neg()
         if is_copy:
             array = array.resolve_conj().resolve_neg()
             keep.append(array)
-        address = array.data_ptr()
+            address = array.data_ptr()
         return address, (self, array.shape, array.stride(), array.dtype, array.device, address & 15, is_copy)
 
     def layout(self, facts: Any) -> Layout:
@@ -71,6 +75,8 @@ class Torch(Library):
             conditions.append(f"not {writer.name(self._torch.is_grad_enabled)}()")
         for variable, array in arrays.items():
             conditions.append(f"({variable}_address := {variable}.data_ptr()) & 15 == {array.data_ptr() & 15}")
+            if array.numel():
+                conditions.append(f"{variable}_address >= {_MAYBE_NULL}")
         return " and ".join(conditions)
 
     def _guard(self, *tensors: Any) -> Callable[..., bool]:
