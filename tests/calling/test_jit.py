@@ -143,6 +143,13 @@ def test_a_repeated_call_notices_each_change():
             equal(f(**arguments), function(**arguments))
 
 
+def test_a_trace_may_wait_for_another_threads_first_call():
+    double, pool = nv.jit(lambda x: x * 2), ThreadPoolExecutor(1)
+    f = nv.jit(lambda x: x + pool.submit(double, np.arange(3.0)).result(timeout=60))
+    np.testing.assert_array_equal(f(np.ones(3)), [1, 3, 5])
+    pool.shutdown()
+
+
 def test_threads_trace_once_and_get_their_own_results(counted):
     f = nv.jit(lambda x, k: nv.sum(x * k, axis=1))
     with ThreadPoolExecutor(6) as pool:

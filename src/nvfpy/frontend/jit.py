@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from attrs import define, evolve
@@ -28,17 +29,20 @@ from nvfpy.passes import Pipeline, default
 from nvfpy.plan import Plan
 from nvfpy.runtime.placement import check_device_name, gpu_present, place, warn
 
-_compiling = threading.RLock()  # One thread at a time traces and lowers. Warm calls take no lock.
+# Warm calls take no lock. Each function has its own for tracing, since it may wait for a thread that calls another.
+_tracing: WeakKeyDictionary[Jitted, threading.RLock] = WeakKeyDictionary()
+_compiling = threading.RLock()  # One thread at a time plans and lowers.
 _active_trace = ACTIVE.get
 
 
-def _new_lock() -> None:
+def _new_locks() -> None:
     global _compiling
+    _tracing.clear()
     _compiling = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_lock)
+    os.register_at_fork(after_in_child=_new_locks)
 
 
 @overload
@@ -155,18 +159,22 @@ class Jitted(Wrapper):
 
     def lower(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> Program:
         """Compiles for these arrays or specs without running. `arch` defaults to the GPU present, else "sm_90"."""
-        with _compiling:
+        with self._lock():
             return self._lower(self._take_apart(args, kwargs), arch)
 
     def _lower(self, call: Call, arch: str | None = None) -> Program:
         gpu = None if arch is None else typical_gpu(arch)
         traced = trace(call, self._name, self._widen_halves)
         gpu = gpu or gpu_present(traced.arguments, self._chosen_device())
-        return Program(compile_graph(traced.graph, gpu, self._chosen_options()), traced, call, self._take_apart)
+        with _compiling:
+            return Program(compile_graph(traced.graph, gpu, self._chosen_options()), traced, call, self._take_apart)
+
+    def _lock(self) -> threading.RLock:
+        return _tracing.setdefault(self, threading.RLock())
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, list[np.ndarray], list[Any]]:
         """The plan for a call, host copies of its inputs, and its scalars."""
-        with _compiling:
+        with self._lock():
             call = self._take_apart(args, kwargs)
             program = self._lower(call)
         return program._plan, *program._prepare(call)
@@ -204,7 +212,7 @@ class Jitted(Wrapper):
     ) -> Iterator[Variant]:
         """Yields what other threads compiled while this one waited, and then a variant for this very call."""
         while True:
-            with _compiling:
+            with self._lock():
                 others = [variant for variant in self._variants.get(key) if variant not in tried]
                 if not others:
                     own = self._new_variant(Call(captures, args, kwargs, self._name_of))
@@ -221,7 +229,8 @@ class Jitted(Wrapper):
         placement = place(traced.arguments, self._chosen_device(), traced.library)
         if placement.device is not None:
             _warn_of_missing_passes(self._options.passes)
-        return Variant(traced, compile_graph(traced.graph, placement.gpu, self._chosen_options()), placement)
+        with _compiling:
+            return Variant(traced, compile_graph(traced.graph, placement.gpu, self._chosen_options()), placement)
 
     def _drop_shortcut(self) -> None:
         if scene := self._scene:
