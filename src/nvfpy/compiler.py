@@ -11,12 +11,13 @@ from nvfpy.plan import Kernel, Plan
 from nvfpy.schedule.automatic import schedule_stage
 from nvfpy.schedule.finish import ScheduledStage
 from nvfpy.schedule.launches import pack
+from nvfpy.segment.online import use_online_softmax
 from nvfpy.segment.segmenter import restructure, segment
 from nvfpy.segment.tasks import Task
 
 
 def compile_graph(graph: Graph, gpu: Gpu, options: Options) -> Plan:
-    graph = restructure(apply_math_mode(graph, options.math), gpu)
+    graph = restructure(apply_math_mode(use_online_softmax(graph, gpu, options.math), options.math))
     segments = segment(graph, gpu, options.static_shapes)
     kernels = []
     tasks: dict[ScheduledStage, list[Task]] = {}  # For the dump.

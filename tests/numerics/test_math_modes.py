@@ -45,6 +45,10 @@ def test_a_contracted_product_rounds_once(dtype):
         (lambda a, b: (half(a / b), a / b), "default", False),
         (lambda a, b: half(nv.floor(a / b)), "default", False),
         (lambda a, b: half(nv.where(a / b < 1, a, b)), "default", False),
+        (lambda a, b: half(nv.where(a / b > 0, a / b, 0.0)), "default", True),
+        (lambda a, b: half(nv.where(a / b > 0, a / b, 1.0)), "default", False),
+        (lambda a, b: (half(nv.where(a / b > 0, a / b, 0.0)), a / b > 0), "default", False),
+        (lambda a, b: nv.where(a / b > 0, a / b, 0.0), "default", False),
     ],
 )
 def test_cheaper_functions_are_used_only_where_rounding_hides_them(function, math, approximates):
@@ -54,7 +58,8 @@ def test_cheaper_functions_are_used_only_where_rounding_hides_them(function, mat
 @pytest.mark.parametrize(
     ("divisor", "is_positive"),
     [
-        (lambda b: 1 + nv.exp(-b), True),
+        (lambda b: 3 + nv.exp(-b), True),
+        (lambda b: nv.sqrt(b), True),
         (lambda b: b * b + 1e-6, True),
         (lambda b: 1 + nv.exp(half(b)), True),
         (lambda b: half(abs(b) + 1e-20), False),
@@ -75,7 +80,8 @@ def test_cheaper_functions_keep_16_bits_and_special_values():
     a = np.concatenate([sizes, -sizes, np.float32([np.nan])])
 
     def functions(xp, a, b):
-        return xp.exp(b), xp.sqrt(b), a / b, a / (abs(b) + 2.0**-100), xp.tanh(b), xp.tanh(b * 0.01)
+        unbounded = xp.exp(b), xp.sqrt(b), a / b, a / (abs(b) + 2.0**-100), a / xp.sqrt(b)
+        return *unbounded, xp.tanh(b), xp.tanh(b * 0.01), 1 / (1 + xp.exp(b * 0.9)), 1 + xp.tanh(abs(b))
 
     results = nv.jit(lambda a, b: functions(nv, a, b), math="fast")(a[:, None], a.copy())
     with np.errstate(all="ignore"):
@@ -84,4 +90,4 @@ def test_cheaper_functions_keep_16_bits_and_special_values():
                 np.clip(x, -limits.max, limits.max) for x in (got, want)
             )  # At the very edge, either may overflow.
             np.testing.assert_allclose(got, want, rtol=2.0**-16, atol=2 * float(limits.smallest_subnormal))
-    assert [np.isinf(x).sum() > 0 for x in results] == [True] * 4 + [False] * 2
+    assert [np.isinf(x).sum() > 0 for x in results] == [True] * 5 + [False] * 4

@@ -95,6 +95,43 @@ __device__ inline float exp_approx(float x) {
 #endif
 }
 
+//# exp_of_gap
+// For terms of a sum that also holds exp(0): those that lose bits here are too small to count.
+__device__ inline float exp_of_gap(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+  return x;
+#else
+  return expf(x);
+#endif
+}
+
+//# falling_sigmoid
+// 1 / (1 + exp(x)). The quarters keep the reciprocal a normal number.
+__device__ inline float falling_sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(fmaf(x, 1.44269504f, -2)));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x + 0.25f));
+  return x * 0.25f;
+#else
+  return 1 / (1 + expf(x));
+#endif
+}
+
+//# divide_in_range
+// The compiler's own sequence for an exact quotient, without its branch. A result of 2^-60 or more in size is right:
+// an overflow, or an extreme divisor, gives NaN. Elements that share a divisor share `inverse`.
+__device__ inline float divide_in_range(float a, float b) {
+  float inverse = 1 / b;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+  inverse = fmaf(inverse, fmaf(-b, inverse, 1), inverse);
+#endif
+  inverse = fabsf(b) >= 0x1p-40f && fabsf(b) <= 0x1p40f ? inverse : __uint_as_float(0x7fffffff);
+  float quotient = a * inverse;
+  return fmaf(fmaf(-b, quotient, a), inverse, quotient);
+}
+
 //# divide_approx
 // The scale keeps the reciprocal a normal number. A divisor that many elements share is inverted once.
 __device__ inline float divide_approx(float a, float b) {
@@ -108,7 +145,7 @@ __device__ inline float divide_approx(float a, float b) {
 }
 
 //# divide_by_positive
-// For a divisor of 2^-100 or more, whose reciprocal cannot overflow.
+// For a divisor that is zero or at least 2^-100, whose reciprocal cannot overflow.
 __device__ inline float divide_by_positive(float a, float b) {
 #ifdef __CUDA_ARCH__
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(b) : "f"(b * 0.25f));
@@ -125,6 +162,19 @@ __device__ inline float tanh_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(fabsf(x) * 2.8853900f));
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(power + 1));
   return fabsf(x) < 0.0625f ? x * fmaf(x * x, -0.33333334f, 1) : copysignf(fmaf(share, -2, 1), x);
+#else
+  return tanhf(x);
+#endif
+}
+
+//# tanh_beside_one
+// Small results are right to 2^-22 but not in all their own bits, which adding 1 drops anyway.
+__device__ inline float tanh_beside_one(float x) {
+#ifdef __CUDA_ARCH__
+  float power, share;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(fabsf(x) * 2.8853900f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(power + 1));
+  return copysignf(fmaf(share, -2, 1), x);
 #else
   return tanhf(x);
 #endif

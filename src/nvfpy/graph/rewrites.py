@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import permutations
 from math import inf
 from typing import Literal
 
@@ -28,9 +29,9 @@ def rewrite_nodes(graph: Graph, rule: Callable[[Node, Node], Node | None]) -> Gr
 def apply_math_mode(graph: Graph, math: Math) -> Graph:
     if math == "strict":
         return graph
-    exact = _need_full_precision(graph) if math == "default" else set()
     uses = Counter([operand for node in graph.nodes for operand in node.operands])
     uses.update(output.node for output in graph.outputs)
+    exact = _need_full_precision(graph, uses) if math == "default" else set()
 
     def cheapen(old: Node, node: Node) -> Node | None:
         if node.dtype.kind != "f":
@@ -43,16 +44,49 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
             return None
         cheaper = APPROXIMATIONS.get(node.dtype, {}).get(node.op)
         if cheaper and old not in exact:
-            never_tiny = node.op.name == "divide" and _lower_bound(node.operands[1]) >= 2.0**-100
-            return evolve(node, op=OPS["divide_by_positive"] if never_tiny else cheaper)
+            return _cheaper_division(node) if node.op.name == "divide" else evolve(node, op=cheaper)
         if node.op.name in ("add", "subtract"):
             for side in (1, 0):
-                product = node.operands[side]
-                if isinstance(product, Elementwise) and product.op.name == "multiply" and uses[old.operands[side]] == 1:
+                term, is_private = node.operands[side], uses[old.operands[side]] == 1
+                if is_private and _is(term, "multiply"):
                     return _contract(node, side)
+                if is_private and _is(term, "tanh_approx") and _equals(node.operands[1 - side], 1):
+                    rough = evolve(term, op=OPS["tanh_beside_one"])  # type: ignore[call-arg]
+                    return evolve(node, operands=tuple(rough if each is term else each for each in node.operands))
         return None
 
     return rewrite_nodes(graph, cheapen)
+
+
+def _is(node: Node, *ops: str) -> bool:
+    return isinstance(node, Elementwise) and node.op.name in ops
+
+
+def _behind_views(node: Node) -> Node:
+    return _behind_views(node.operands[0]) if isinstance(node, View) else node
+
+
+def _equals(node: Node, number: float) -> bool:
+    return isinstance(constant := _behind_views(node), Constant) and constant.value == number
+
+
+def _cheaper_division(quotient: Elementwise) -> Node:
+    dividend, divisor = quotient.operands
+    for power, one in permutations(divisor.operands) if _is(divisor, "add") else ():
+        if _is(power, "exp_approx") and _equals(one, 1) and power.shape == quotient.shape:
+            share = evolve(quotient, op=OPS["falling_sigmoid"], operands=power.operands)
+            return share if _equals(dividend, 1) else evolve(quotient, op=OPS["multiply"], operands=(dividend, share))
+    return evolve(quotient, op=OPS["divide_by_positive" if _is_never_tiny(divisor) else "divide_approx"])
+
+
+def _is_never_tiny(node: Node) -> bool:
+    """Whether no element lies between 0 and 2**-100 in size."""
+    node = _behind_views(node)
+    if _is(node, "add") and isinstance(total := node.operands[0], Result):  # As the online softmax leaves its sum.
+        joint, rest = total.operands[0], node.operands[1]
+        if isinstance(joint, Reduce) and joint.combiner.sweeps and total.part == 1 and _is(rest, "subtract"):
+            return rest.operands[0] is rest.operands[1]
+    return _is(node, "sqrt", "sqrt_approx") or _lower_bound(node) >= 2.0**-100
 
 
 def _lower_bound(node: Node, depth: int = 8) -> float:
@@ -96,12 +130,27 @@ def _contract_sum(total: Reduce) -> Node | None:
     return evolve(total, operands=tuple(factors), combiner=sum_of_products(total.dtype))
 
 
-def _need_full_precision(graph: Graph) -> set[Node]:
+def _is_kink(choice: Elementwise) -> bool:
+    """Whether a `where` picks one of the two values that it compares, as in a ReLU, and so makes no jump."""
+    test, *sides = choice.operands
+    if not _is(test, "less", "less_equal") or choice.dtype.kind != "f":
+        return False
+
+    def same(a: Node, b: Node) -> bool:
+        return a is b or (_equals(a, 0) and _equals(b, 0))
+
+    return any(all(map(same, order, test.operands)) for order in permutations(sides))
+
+
+def _need_full_precision(graph: Graph, uses: Counter[Node]) -> set[Node]:
     """The nodes that reach a wide output, or pass through a jump, without first being rounded to a narrow float."""
     exact = {output.node for output in graph.outputs}
+    kinks: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         if isinstance(node, Elementwise):
-            smooth = node.op.continuous and node.dtype.kind == "f"
+            smooth = (node.op.continuous and node.dtype.kind == "f") or kinks[node] == uses[node]
+            if node.op.name == "where" and _is_kink(node):
+                kinks[node.operands[0]] += 1
         elif isinstance(node, Reduce | Scan):
             smooth = node.combiner.continuous
         else:

@@ -134,6 +134,8 @@ class Team:
         self, combiner: Combiner, state: Sequence[Ref], offsets: Sequence[int], to_all: bool
     ) -> list[Statement]:
         """Combine across lanes. The first lane meets its partners in order; the others may get different bits."""
+        if combiner.sweeps and len(offsets) > 1:
+            return self._butterflies(combiner, state, offsets, to_all)
         body: list[Statement] = []
         for offset in offsets:
             others, moves = self.shuffle(state, "xor", offset)
@@ -144,6 +146,19 @@ class Team:
             others, moves = self.shuffle(state, "index", first)
             body += moves + assign_all(state, others)
         return body
+
+    def _butterflies(
+        self, combiner: Combiner, state: Sequence[Ref], offsets: Sequence[int], to_all: bool
+    ) -> list[Statement]:
+        """Agree on the first part, merge with an empty run that has it, and the rest needs no more rescaling."""
+        assert combiner.sweeps
+        (first, second), own = combiner.sweeps, Var("own", state[0].dtype)
+        return [
+            Assign(own, state[0]),
+            *self.butterfly(first, state[:1], offsets, to_all),
+            *assign_all(state[1:], combiner.merge(own, *state[1:], state[0], *second.identity)[1:]),
+            *self.butterfly(second, state[1:], offsets, to_all),
+        ]
 
 
 def all_reduce(team: Team, partials: Sequence[Partial]) -> Body:

@@ -5,7 +5,7 @@ from functools import cache
 from math import inf
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from nvfpy.dtypes import DType
 from nvfpy.ir.expr import Const, Expr, Var, call, substitution
@@ -42,6 +42,9 @@ class Combiner:
     symmetric: bool = True  # Swapping the operands of `merge` gives the very same bits.
     continuous: bool = False  # As for an op.
     rising_step: Function | None = None  # A cheaper `step`, for elements whose last part only ever grows.
+    # Elements that are all at hand are cheaper to sweep twice: the first combiner finds part 0 of their state, and the
+    # second, whose step takes that part after the element, finds the rest.
+    sweeps: tuple["Combiner", "Combiner"] | None = None
 
     def __repr__(self) -> str:
         return self.name
@@ -159,4 +162,11 @@ def online_softmax(dtype: DType, exp: str) -> Combiner:
 
     steps = Function.build([dtype] * 3, lambda top, total, value: merge(top, total, value, one))
     merges = Function.build([dtype] * 4, merge)
-    return Combiner(f"online_softmax<{dtype},{exp}>", (lowest, zero), steps, merges, continuous=True)
+
+    def add_term(total: Expr, value: Expr, top: Expr) -> list[Expr]:
+        finite = call("maximum", top, _number(np.finfo(dtype.numpy).min, dtype))
+        return [call("add", total, call(exp, call("subtract", value, finite)))]
+
+    name, adding = f"online_softmax<{dtype},{exp}>", simple("sum", dtype)
+    sweeps = simple("max", dtype), evolve(adding, name=f"{name}<terms>", step=Function.build([dtype] * 3, add_term))
+    return Combiner(name, (lowest, zero), steps, merges, continuous=True, sweeps=sweeps)

@@ -59,6 +59,13 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return np.where(in_range, total + lost, np.multiply(a, b, dtype=np.longdouble) + c)
 
 
+def divide_in_range(a: Any, b: Any) -> Any:
+    """NaN wherever the GPU's result may be wrong."""
+    quotient = a / b
+    sure = np.isfinite(quotient) & (np.abs(quotient) >= 2.0**-60)
+    return np.where(sure & (np.abs(b) >= 2.0**-40) & (np.abs(b) <= 2.0**40), quotient, np.nan)
+
+
 def _halves(x: Any) -> tuple[Any, Any]:
     spread = x * (2.0**27 + 1)
     high = spread - (spread - x)

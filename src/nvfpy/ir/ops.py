@@ -134,9 +134,14 @@ _op("exp_approx", {"f": "exp_approx({0})"}, np.exp, cost=3, continuous=True)
 _op("divide_approx", {"f": "divide_approx({0}, {1})"}, np.divide, cost=4, continuous=True)
 _op("divide_by_positive", {"f": "divide_by_positive({0}, {1})"}, np.divide, cost=4, continuous=True)
 _op("tanh_approx", {"f": "tanh_approx({0})"}, np.tanh, cost=11, continuous=True)
+_op("tanh_beside_one", {"f": "tanh_beside_one({0})"}, np.tanh, cost=6, continuous=True)
+_op("falling_sigmoid", {"f": "falling_sigmoid({0})"}, lambda x: 1 / (1 + np.exp(x)), cost=5, continuous=True)
 _op("sqrt_approx", {"f": "sqrt_approx({0})"}, np.sqrt, cost=4, continuous=True)
 _op("count_reciprocal", {"f": "count_reciprocal({0})"}, np.reciprocal)  # Of a number >= 1, to one unit.
 APPROXIMATIONS = {FLOAT32: {OPS[name]: OPS[f"{name}_approx"] for name in ("exp", "divide", "sqrt", "tanh")}}
+
+_op("exp_of_gap", {"f": "exp_of_gap({0})"}, np.exp, cost=2)  # Of a float32 <= 0, to a unit of 1 rather than of itself.
+_op("divide_in_range", {"f": "divide_in_range({0}, {1})"}, numerics.divide_in_range, cost=3)  # See `passes.unroll`.
 
 # Word `lane` of the Philox 4x32-10 block with this key and counter: (seed, offset, block, lane).
 _op("philox", {"x": "philox({0}, {1}, {2}, {3})"}, numerics.philox_word, result=lambda *_: UINT32, cost=20)

@@ -24,7 +24,7 @@ from itertools import count
 from attrs import evolve
 
 from nvfpy.dtypes import INDEX, UINT32
-from nvfpy.ir.dependence import effects_of
+from nvfpy.ir.dependence import Storage, effects_of
 from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Param, Ref, Var, array, call
 from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, Disguise, For, If, KernelIR, Load, Move, Shuffle, Statement
 from nvfpy.ir.traverse import map_bodies, map_expressions, mentioned, walk
@@ -83,14 +83,18 @@ def _on_values(kernel: KernelIR) -> KernelIR:
     def disguise(body: Body, seen: set[Buffer]) -> Body:
         result: list[Statement] = []
         seen, filled = set(seen), set(seen)
-        in_this_pass: set[Buffer] = set()  # A pass may be several nests. It ends where threads exchange results.
+        in_this_pass: set[Buffer] = set()  # A pass may be several nests. It ends where its results are used.
+        results: set[Storage] = set()
         for statement in body:
             reads, writes = effects_of(statement)
             if isinstance(statement, For) and statement.kind == "serial":  # Each iteration is a new use.
                 result.append(map_bodies(statement, lambda inner: disguise(inner, filled - writes)))  # noqa: B023
                 continue
-            if any(isinstance(inner, Shuffle | Barrier) for inner in walk(statement)):
+            if results & (reads - writes) or any(isinstance(inner, Shuffle | Barrier) for inner in walk(statement)):
                 seen |= in_this_pass
+                results.clear()
+            if reads.intersection(packed):
+                results |= _accumulators(statement)
             for buffer in packed:
                 if buffer in writes:
                     filled.add(buffer)
@@ -105,6 +109,11 @@ def _on_values(kernel: KernelIR) -> KernelIR:
         return tuple(result)
 
     return map_bodies(kernel, lambda body: disguise(body, set()))
+
+
+def _accumulators(nest: Statement) -> set[Storage]:
+    updates = [each for each in walk(nest) if isinstance(each, Assign) and isinstance(each.target, Ref)]
+    return {each.target.buffer for each in updates if each.target.buffer in each.value.uses}  # type: ignore[union-attr]
 
 
 def _is_packed(buffer: Buffer) -> bool:

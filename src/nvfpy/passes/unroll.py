@@ -9,21 +9,71 @@ One test, at the loop's worst index, picks the path. Only the threads at a ragge
 first and last steps of an outer loop can be ragged, the steps between are split off first, with no test at all.
 Guards that are the same for the whole loop are left to `predicates`, vector loads to `vectorize`, which needs no slow
 path for them, and the unrolling itself to the CUDA compiler.
+
+An exact division hides a guard too: a branch to its slow path. Elements that share a divisor share one test instead.
+
+    for v: y[v] = x[v] / d    ->    for v: y[v] = divide_in_range(x[v], d); sure = sure & abs(y[v]) >= 2**-60
+                                    if not sure: for v: y[v] = x[v] / d
 """
+
+from collections.abc import Iterator
+from functools import partial
+from math import prod
 
 from attrs import evolve
 
+from nvfpy.dtypes import BOOL, FLOAT32
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant
-from nvfpy.ir.expr import TRUE, ZERO, Expr, as_expr, counter, substitute, substitution
-from nvfpy.ir.kernel import Barrier, For, If, KernelIR, Load, Shuffle, Statement
-from nvfpy.ir.traverse import body_fields, map_all_expressions, rewrite, rewrite_body, walk
+from nvfpy.ir.dependence import effects_of
+from nvfpy.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, array, as_expr, call, counter, substitute, substitution
+from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, For, If, KernelIR, Load, Shuffle, Statement
+from nvfpy.ir.traverse import body_fields, map_all_expressions, map_bodies, rewrite, rewrite_body, walk
 
 _MIN_PEELED = 4
+_LEAST_QUOTIENT = Const(2.0**-60, FLOAT32)
+_MIN_SHARING = 8  # Elements for each divisor. Fewer do not pay for the second copy of the loop.
 
 
 def unroll(kernel: KernelIR) -> KernelIR:
+    kernel = map_bodies(kernel, lambda body: _share_division_tests(body, ()))
     return rewrite(rewrite(kernel, _peel_edges), _split)
+
+
+def _share_division_tests(body: Body, around: tuple[For, ...]) -> Iterator[Statement]:
+    for statement in body:
+        loops = (*around, statement) if isinstance(statement, For) and statement.kind != "serial" else ()
+        if loops and (tried := _divide_optimistically(loops)):
+            yield from tried
+        else:
+            yield map_bodies(statement, partial(_share_division_tests, around=loops))
+
+
+def _divide_optimistically(loops: tuple[For, ...]) -> list[Statement] | None:
+    """The innermost of these unrolled loops, if it only computes and so can run again."""
+    loop = loops[-1]
+    assigns = [each for each in loop.body if isinstance(each, Assign)]
+    divisions = [e for e in assigns if isinstance(e.value, Call) and e.value.op.name == "divide" and not e.mask]
+    if not divisions or len(assigns) < len(loop.body):
+        return None
+    reads, writes = effects_of(loop.body)
+    varying = effects_of(loops[0].body).writes - {each.index for each in loops}
+
+    def is_shared(divisor: Expr) -> bool:
+        sharing = prod(constant(each.extent) for each in loops if each.index not in divisor.uses)
+        return divisor.dtype is FLOAT32 and sharing >= _MIN_SHARING and varying.isdisjoint(divisor.uses)
+
+    divisions = [each for each in divisions if is_shared(each.value.operands[1])]
+    if not divisions or any(isinstance(storage, Buffer) for storage in reads & writes):
+        return None
+    sure, body = array("sure", BOOL, "register", {}), []
+    for each in assigns:
+        body.append(evolve(each, value=call("divide_in_range", *each.value.operands)) if each in divisions else each)
+        if each in divisions:
+            in_range = call("less_equal", _LEAST_QUOTIENT, call("abs", each.target))
+            body.append(Assign(sure, call("bitwise_and", sure, in_range)))
+    again = If(call("bitwise_invert", sure), (loop,))
+    return [Allocate(sure.buffer), Assign(sure, TRUE), evolve(loop, body=tuple(body)), again]
 
 
 def _peel_edges(loop: Statement) -> list[Statement] | None:

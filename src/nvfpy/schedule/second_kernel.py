@@ -64,7 +64,8 @@ def split_at_reductions(stage: Stage, along: bool, parts: int) -> tuple[Stage, S
             first.append(Part(dtype, (position,), kept, fold.origin, part))
             first.append(Write(dtype, (len(first) - 1,), kept, origin, len(slots) - 1, stored_at))
             second.append(Read(dtype, (), kept | 1 << part_axis, origin, len(slots) - 1, read_at))
-        combiner = evolve(fold.combiner, name=f"{fold.combiner.name}<states>", step=fold.combiner.merge)
+        name = f"{fold.combiner.name}<states>"
+        combiner = evolve(fold.combiner, name=name, step=fold.combiner.merge, rising_step=None, sweeps=None)
         states = tuple(range(len(second) - len(combiner.identity), len(second)))
         moved[position] = len(second)
         second.append(evolve(fold, operands=states, combiner=combiner, over=1 << part_axis))

@@ -1,23 +1,33 @@
-"""Finds sum(exp(x - max(x))) over rows too long to stay on chip, and takes both reductions in one pass."""
+"""Finds sum(exp(x - max(x))) over long rows, and takes both reductions at once.
+
+That saves a trip through memory where a row cannot stay on chip, and an exchange between blocks where it can.
+"""
 
 from attrs import evolve
 
+from nvfpy.dtypes import FLOAT32
 from nvfpy.gpu import Gpu
 from nvfpy.graph.nodes import Elementwise, Graph, Node, Reduce, Result, View, without_reshapes
-from nvfpy.graph.rewrites import rewrite_nodes
+from nvfpy.graph.rewrites import Math, rewrite_nodes
 from nvfpy.ir.combiners import Combiner, online_softmax
 from nvfpy.ir.ops import OPS
 from nvfpy.segment import forms, limits
 
+_ONE_BLOCK = 1 << 14  # Elements of a row, or of a strip of 16 columns, past which blocks share it.
 
-def use_online_softmax(graph: Graph, gpu: Gpu) -> Graph:
+
+def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
     combiners: dict[Node, Combiner] = {}  # For each maximum that takes on a sum.
     maximum_of: dict[Node, Node] = {}
     for node in graph.nodes:
         if isinstance(node, Reduce) and node.combiner.family == "sum":
             strided = isinstance(without_reshapes(node.operands[0]), View)
-            if not limits.stays_on_chip(node.size, node.length, not strided, gpu) and (found := _match(node)):
-                maximum, combiner = found
+            shared = node.length * (min(node.size, 16) if strided else 1) > _ONE_BLOCK
+            if (shared or not limits.stays_on_chip(node.size, node.length, not strided, gpu)) and (
+                maximum := _match(node)
+            ):
+                quick = node.dtype is FLOAT32 and math != "strict"
+                combiner = online_softmax(node.dtype, "exp_of_gap" if quick else "exp")
                 if combiners.setdefault(maximum, combiner) == combiner:
                     maximum_of[node] = maximum
     if not combiners:
@@ -42,11 +52,11 @@ def _sum_from(joint: Node, old: Node) -> Node:
     return Elementwise(old.shape, old.dtype, (total, zero_or_nan), old.origin, OPS["add"])
 
 
-def _match(total: Reduce) -> tuple[Reduce, Combiner] | None:
+def _match(total: Reduce) -> Reduce | None:
     row = forms.variable(0, total.size)
     element = forms.combine([(row, total.length), (forms.variable(1, total.length), 1)])
     power, at = _behind_views(total.operands[0], element)
-    if not isinstance(power, Elementwise) or power.op.name not in ("exp", "exp_approx"):
+    if not isinstance(power, Elementwise) or power.op.name != "exp":
         return None
     gap, at = _behind_views(power.operands[0], at)
     if not isinstance(gap, Elementwise) or gap.op.name != "subtract":
@@ -56,9 +66,7 @@ def _match(total: Reduce) -> tuple[Reduce, Combiner] | None:
     if not isinstance(maximum, Reduce) or maximum.combiner.family != "max":
         return None
     same_rows = (maximum.size, maximum.length) == (total.size, total.length)
-    if same_rows and _behind_views(maximum.operands[0], element) == values:
-        return maximum, online_softmax(total.dtype, power.op.name)
-    return None
+    return maximum if same_rows and _behind_views(maximum.operands[0], element) == values else None
 
 
 def _behind_views(node: Node, at: forms.Form) -> tuple[Node, forms.Form]:

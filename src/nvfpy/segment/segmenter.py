@@ -17,7 +17,6 @@ from nvfpy.graph.updates import join_updates
 from nvfpy.segment import forms
 from nvfpy.segment.anchors import choose_anchors, is_piecewise
 from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
-from nvfpy.segment.online import use_online_softmax
 from nvfpy.segment.order import Order
 from nvfpy.segment.short_reductions import unroll_short_reductions
 from nvfpy.segment.stage import Stage, Structure
@@ -37,9 +36,9 @@ class Segmentation:
     tasks: dict[Stage, list[Task]]
 
 
-def restructure(graph: Graph, gpu: Gpu) -> Graph:
+def restructure(graph: Graph) -> Graph:
     """The same work, in forms that take fewer trips through memory."""
-    return use_online_softmax(unroll_short_reductions(join_updates(graph)), gpu)
+    return unroll_short_reductions(join_updates(graph))
 
 
 def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:

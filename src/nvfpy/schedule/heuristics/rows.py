@@ -7,6 +7,8 @@ blocks as it takes to fill the GPU.
 
 from __future__ import annotations
 
+from math import gcd
+
 from nvfpy.gpu import VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
@@ -40,6 +42,8 @@ _BYTES = 64  # What a thread holds, or has in flight, by choice;
 _MORE_BYTES = 128  # before a row takes more blocks;
 _MOST_BYTES = 256  # and at all.
 _UNPACKED = 16  # Elements that a thread can keep as floats without losing occupancy.
+_WORD = 4  # Bytes in a bank of shared memory.
+_PICKED = 16  # Elements of a row that one thread picks out of a shared tile.
 _SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
 
@@ -146,14 +150,16 @@ def _through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Acc
     To spare bank conflicts, the lanes of a warp take either one row together or a row each.
     """
     row_per_warp = row.extent > 4 * WARP
-    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, 16))
+    # Lanes meet in no bank if they are an odd number of whole words apart, which takes neighbouring rows.
+    together = 1 if row_per_warp else _WORD // gcd(_WORD, row.extent * big[0].dtype.itemsize)
+    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, _PICKED))
     each = ceil_div(row.extent, sharing)
     whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
     at_once = max(_BLOCK // sharing, whole_vectors if row_per_warp else WARP)
     s.specialize(row)
     s.unroll(peel(s, row, ("thread", sharing)))
-    tiles, tile = s.split(all_rows, at_once * power_of_two_below(_BYTES // (each * load_bytes(big))))
-    s.unroll(peel(s, tile, ("thread", at_once)))
+    tiles, tile = s.split(all_rows, at_once * max(power_of_two_below(_BYTES // (each * load_bytes(big))), together))
+    s.unroll(peel(s, tile, ("thread", at_once), ("unroll", together)))
     s.bind(tiles, "block")
     s.reorder(*(across(s) + along(s) if row_per_warp else along(s) + across(s)))
     for access in big:
