@@ -9,6 +9,7 @@ Python's operators on index expressions build simplified index arithmetic; see `
 from __future__ import annotations
 
 import struct
+import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import count
@@ -23,6 +24,7 @@ from nvfpy.ir.ops import OPS, Op
 
 _serial = count().__next__
 _live: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
+_interning = threading.RLock()  # Threads may trace while another lowers, and a weak `setdefault` is not atomic.
 
 
 class Interned(type):
@@ -32,7 +34,8 @@ class Interned(type):
             key = (cls, struct.pack("d", fields[0]), fields[1])
         found = _live.get(key)
         if found is None:
-            found = _live.setdefault(key, super().__call__(*fields))
+            with _interning:
+                found = _live.setdefault(key, super().__call__(*fields))
         return found
 
 
