@@ -275,6 +275,8 @@ class Scheduler:
                 self.attempt(s, "circular_buffer", axis, *loads, stages=random.randint(2, 4))
             if self.chance(0.4):
                 self.attempt(s, "alternate", axis)
+            if self.chance(0.3):
+                self.attempt(s, "reverse", axis)
         for request in (("magic_zero", "indices"), ("magic_zero", "values"), ("reuse_memory",), ("resident", 2)):
             if self.chance(0.2):
                 self.attempt(s, *request)

@@ -44,7 +44,7 @@ class Code:
 
     @property
     def arch(self) -> str:
-        return self.runs[0][0].gpu.arch
+        return self.runs[0][0].arch
 
     def steps(self, check: bool = False) -> Iterator[Step]:
         """Lower afresh, and give the IR after each pass. If a pass fails, the steps before it come first."""

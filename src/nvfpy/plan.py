@@ -35,7 +35,8 @@ class Kernel:
 
     @property
     def block(self) -> tuple[int, int, int]:
-        return self.stages[0].threads, 1, 1
+        first = self.stages[0]
+        return self.code.interface.threads if first.recipe.has_loader else first.threads, 1, 1
 
     @property
     def source(self) -> str:

@@ -30,7 +30,8 @@ def export(plan: Plan, directory: str | os.PathLike[str]) -> list[Path]:
     if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
         raise ArgumentError(f"export takes the path of a folder, not {directory!r}")
     name = identifier(plan.graph.name)[:_MAX_NAME]
-    options = [f"-arch={plan.gpu.arch}", "-std=c++17", "--fmad=false"]
+    arch = max([plan.gpu.arch, *(kernel.code.arch for kernel in plan.kernels)])  # "sm_90a", if any kernel needs it.
+    options = [f"-arch={arch}", "-std=c++17", "--fmad=false"]
     sources = dict.fromkeys(kernel.source for kernel in plan.kernels)
     file_of = {source: f"{name}.{number}.cu" for number, source in enumerate(sources)}
     tensors = list(dict.fromkeys([*plan.inputs, *plan.tensors]))
@@ -38,7 +39,7 @@ def export(plan: Plan, directory: str | os.PathLike[str]) -> list[Path]:
     description = {
         "format": FORMAT,
         "name": plan.graph.name,
-        "arch": plan.gpu.arch,
+        "arch": arch,
         "nvcc_options": options,
         "tensors": [_tensor(tensor) for tensor in tensors],
         "inputs": [numbers[tensor] for tensor in plan.inputs],
@@ -89,6 +90,7 @@ def _arguments(kernel: Kernel, numbers: Mapping[Tensor, int]) -> Iterator[dict[s
         **{offset: {"kind": "tensor", "tensor": numbers[tensor]} for offset, tensor in bound.tensors},
         **{offset: {"kind": "scalar", "scalar": position} for offset, position, _ in bound.scalars},
         **{offset: {"kind": kind, "bytes": size} for offset, kind, size in bound.scratch},
+        **{at: {"kind": "tensor_map", "tensor": numbers[of], "tiling": how._asdict()} for at, of, how in bound.maps},
     }
     for run in kernel.code.interface.runs:
         for piece in range(run.pieces):

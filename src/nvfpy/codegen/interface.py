@@ -10,6 +10,7 @@ from attrs import frozen
 
 from nvfpy.dtypes import BY_NAME, INDEX, DType
 from nvfpy.errors import PassError
+from nvfpy.ir.bulk import TensorMap, tensor_maps
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.expr import Buffer, Call, Const, Expr, Linear, Param, Var
 from nvfpy.ir.kernel import Body, KernelIR, Pieces
@@ -19,6 +20,7 @@ from nvfpy.ir.numerics import HOST_OPS
 Formula = Sequence[Any]
 
 POINTER_BYTES = 8
+TENSOR_MAP_BYTES = 128
 
 
 def formula_of(expr: Expr) -> Formula:
@@ -46,10 +48,13 @@ def evaluate(formula: Formula, numbers: Sequence[Any]) -> Any:
 
 
 class Field(NamedTuple):
-    """One parameter. `formula` gives a "value" itself, a "tensor"'s slot, or the elements of scratch memory."""
+    """One parameter. `formula` gives a "value" itself, a "tensor"'s slot, or the elements of scratch memory.
+
+    For a "tensor_map" it is the slot, then the fields of a `Tiling` with formulas for the offset, extents and strides.
+    """
 
     name: str
-    kind: Literal["value", "tensor", "work", "semaphore", "profile"]
+    kind: Literal["value", "tensor", "tensor_map", "work", "semaphore", "profile"]
     dtype: str
     formula: Formula
     offset: int  # In bytes, within its piece.
@@ -83,6 +88,17 @@ class Interface:
         return [run.start for run in self.runs] if self.in_tables else [field.offset for field in self.runs[0].fields]
 
 
+class Tiling(NamedTuple):
+    """What a tensor map is made from, besides an address: all in elements, fastest dimension first."""
+
+    itemsize: int
+    offset: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzled: bool
+
+
 @frozen
 class Arguments:
     """The parameters of one launch, with holes for what each call supplies."""
@@ -92,17 +108,24 @@ class Arguments:
     tensors: list[tuple[int, Any]]  # (offset, tensor)
     scalars: list[tuple[int, int, DType]]  # (offset, position among the call's scalars, dtype)
     scratch: list[tuple[int, str, int]]  # (offset, kind of field, bytes)
+    maps: list[tuple[int, Any, Tiling]]  # (offset, tensor, tiling)
 
 
 def bind(interface: Interface, runs: Sequence[Sequence[Any]]) -> Arguments:
     """`runs` holds, for each of the interface's, that many stages with `numbers` and `tensors`."""
     packed, blocks = bytearray(interface.size), 0
-    tensors, scalars = [], []
+    tensors, scalars, maps = [], [], []
     scratch: list[tuple[int, str, int]] = []
     for run, stages in zip(interface.runs, runs, strict=True):
         for position, stage in enumerate(stages):
             for field in run.fields:
                 offset, dtype = run.start + position * run.stride + field.offset, BY_NAME[field.dtype]
+                if field.kind == "tensor_map":
+                    slot, start, *sizes, box, swizzled = field.formula
+                    extents, strides = (tuple([evaluate(each, stage.numbers) for each in part]) for part in sizes)
+                    tiling = Tiling(dtype.itemsize, evaluate(start, stage.numbers), extents, strides, box, swizzled)
+                    maps.append((offset, stage.tensors[slot], tiling))
+                    continue
                 value = evaluate(field.formula, stage.numbers)
                 if field.kind == "tensor":
                     tensors.append((offset, stage.tensors[value]))
@@ -120,7 +143,7 @@ def bind(interface: Interface, runs: Sequence[Sequence[Any]]) -> Arguments:
             if interface.in_tables:
                 end = run.start + run.pieces * run.stride + 4 * position
                 packed[end : end + 4] = blocks.to_bytes(4, "little")
-    return Arguments(bytes(packed), blocks, tensors, scalars, scratch)
+    return Arguments(bytes(packed), blocks, tensors, scalars, scratch, maps)
 
 
 def pieces_of(kernel: KernelIR) -> list[Pieces]:
@@ -133,24 +156,30 @@ def stored_as(dtype: DType, kernel: KernelIR) -> DType:
     return BY_NAME[f"int{kernel.index_bits}"] if dtype is INDEX else dtype
 
 
-def parameters(body: Body, kernel: KernelIR) -> tuple[list[Param | Buffer], set[Var | Buffer]]:
+def parameters(body: Body, kernel: KernelIR) -> tuple[list[Param | Buffer | TensorMap], set[Var | Buffer]]:
     """What a body takes from the host, widest first so that nothing needs padding; and what it writes."""
     reads, writes = effects_of(body)
     used = [each for each in reads | writes if isinstance(each, Param) or getattr(each, "space", "") == "global"]
     used.sort(key=lambda each: (-_size(each, kernel), isinstance(each, Param), each.serial))
-    return used, writes  # type: ignore[return-value]
+    return [*tensor_maps(body), *used], writes  # type: ignore[return-value]
 
 
 def _size(parameter: Var | Buffer, kernel: KernelIR) -> int:
     return POINTER_BYTES if isinstance(parameter, Buffer) else stored_as(parameter.dtype, kernel).itemsize
 
 
-def interface_of(kernel: KernelIR, name: str, name_of: Callable[[Var | Buffer], str]) -> Interface:
+def interface_of(kernel: KernelIR, name: str, name_of: Callable[[Any], str]) -> Interface:
     in_tables = any(isinstance(statement, Pieces) for statement in kernel.body)
     runs, start = [], 0
     for piece in pieces_of(kernel):
         fields, offset = [], 0
         for each in parameters(piece.body, kernel)[0]:
+            if isinstance(each, TensorMap):
+                sizes = [tuple(map(formula_of, part)) for part in (each.extents, each.strides)]
+                described = (each.buffer.slot, formula_of(each.offset), *sizes, each.box, each.swizzled)
+                fields.append(Field(name_of(each), "tensor_map", each.buffer.dtype.name, described, offset))
+                offset += TENSOR_MAP_BYTES
+                continue
             dtype = stored_as(each.dtype, kernel).name
             if isinstance(each, Param):
                 fields.append(Field(name_of(each), "value", dtype, formula_of(each), offset))

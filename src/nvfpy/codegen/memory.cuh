@@ -68,6 +68,9 @@ template <> __device__ inline long long add_relaxed(long long* to, long long val
   return atomicAdd((unsigned long long*)to, (unsigned long long)value);
 }
 
+//# TensorMap
+struct alignas(64) TensorMap { unsigned long long opaque[16]; };
+
 //# Table
 // The parameters of `Count` pieces of work, and the first block after each.
 template <class Piece, int Count> struct Table {

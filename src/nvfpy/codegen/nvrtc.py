@@ -86,11 +86,12 @@ def check_driver(driver_version: int) -> None:
 
 def _nearest_known(arch: str) -> str:
     known = capabilities()
-    older = [capability for capability in known if capability <= int(arch.removeprefix("sm_"))]
+    wanted = int(arch.removeprefix("sm_").removesuffix("a"))
+    older = [capability for capability in known if capability <= wanted]
     if not older:
         major, minor = version()
         raise CompileError(f"NVRTC {major}.{minor} cannot compile for {arch}; it needs sm_{known[0]} or newer")
-    return f"sm_{older[-1]}"
+    return arch if older[-1] == wanted else f"sm_{older[-1]}"
 
 
 def _fetch(nvrtc: Any, what: str, program: Any) -> bytes:

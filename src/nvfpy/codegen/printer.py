@@ -8,6 +8,7 @@ from nvfpy.codegen.helpers import helpers_for
 from nvfpy.codegen.interface import Interface, interface_of, parameters, stored_as
 from nvfpy.codegen.spelling import Speller, is_scalar
 from nvfpy.errors import PassError
+from nvfpy.ir.bulk import Return, TensorMap
 from nvfpy.ir.expr import Buffer, Call, Expr, Ref, Var
 from nvfpy.ir.kernel import (
     Allocate,
@@ -51,6 +52,10 @@ def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)
 
 
+def _wrapped(operands: list[str]) -> str:
+    return ",\n      ".join(", ".join(operands[start : start + 8]) for start in range(0, len(operands), 8))
+
+
 class _Printer(Speller):
     def __init__(self, kernel: KernelIR) -> None:
         super().__init__()
@@ -61,7 +66,7 @@ class _Printer(Speller):
         used, written = parameters(body, self.kernel)
         found = []
         for each in used:
-            kind = each.dtype.cuda
+            kind = "const __grid_constant__ TensorMap" if isinstance(each, TensorMap) else each.dtype.cuda
             if isinstance(each, Buffer):
                 kind = "const " * (each not in written) + kind + "*" + " __restrict__" * (each.role == "tensor")
             found.append((kind, self.name(each)))
@@ -83,7 +88,8 @@ class _Printer(Speller):
         yield f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {name}('
         yield ",\n".join(f"    {parameter}" for parameter in signature) + ") {"
         if kernel.shared_bytes:
-            yield "  extern __shared__ __align__(16) unsigned char shared_memory[];"
+            alignment = max([16, *(each.buffer.alignment for each in kernel.body if isinstance(each, Allocate))])
+            yield f"  extern __shared__ __align__({alignment}) unsigned char shared_memory[];"
         yield f"  const index_t {self.name(kernel.thread)} = threadIdx.x, {self.name(kernel.block)} = blockIdx.x;"
         yield from _indented(self.pieces(pieces) if pieces else self.body(kernel.body))
         yield "}"
@@ -125,7 +131,7 @@ class _Printer(Speller):
             case Check():
                 pass
             case _:
-                yield self.line(statement)
+                yield from self.line(statement).splitlines()
 
     def line(self, statement: Statement) -> str:
         match statement:
@@ -152,6 +158,8 @@ class _Printer(Speller):
                 return f"{self.target(target)} = {_SHUFFLES[mode]}(~0u, {self.text(value)}, {self.text(lane)});"
             case Barrier(scope, None) if scope in _BARRIERS:
                 return _BARRIERS[scope]
+            case Return():
+                return "return;"
             case Asm():
                 return self.asm(statement)
             case Disguise(Ref(buffer), zero):
@@ -188,17 +196,23 @@ class _Printer(Speller):
         return f"{self.volatile(store.target) if store.order == 'relaxed' else target} = {value};"
 
     def asm(self, asm: Asm) -> str:
-        def in_register(expr: Expr, access: str = "") -> str:
-            size = stored_as(expr.dtype, self.kernel).itemsize
-            return f'"{access}{"l" if size == 8 else "r"}"({self.text(expr)})'
+        def operand(expr: Expr, access: str = "") -> str:
+            if isinstance(expr, Ref) and expr.buffer.space != "register":
+                return self.address(expr)
+            dtype = stored_as(expr.dtype, self.kernel)
+            return f'"{access}{"l" if dtype.itemsize == 8 else "f" if dtype.kind == "f" else "r"}"({self.text(expr)})'
 
-        declared, result = "", ""
+        declared = ""
+        results = [operand(each, "=") for each in asm.written] + [operand(each, "+") for each in asm.updated]
         if isinstance(asm.target, Var):
-            declared, result = f"{asm.target.dtype.cuda} {self.name(asm.target)}; ", in_register(asm.target, "=")
-        operands = [self.address(ref) for ref in (asm.target, asm.source) if isinstance(ref, Ref)]
-        operands += map(in_register, asm.inputs)
-        sections = [f'"{asm.text}"', result, ", ".join(operands), '"memory"' * asm.clobbers_memory]
-        joined = " :".join(f" {section}" * bool(section) for section in sections).strip(" :")
+            declared = f"{asm.target.dtype.cuda} {self.name(asm.target)}; "
+            results.append(operand(asm.target, "="))
+        inputs = [operand(each) for each in (asm.target, asm.source) if isinstance(each, Ref)]
+        inputs += [*map(operand, asm.inputs), *([f'"l"(&{self.name(asm.map)})'] if asm.map else [])]
+        text = "\n    ".join(f'"{line} "' for line in asm.text.splitlines()).removesuffix(' "') + '"'
+        sections = [text, _wrapped(results), _wrapped(inputs), '"memory"' * asm.clobbers_memory]
+        colon = "\n    :" if "\n" in text else " :"
+        joined = colon.join(f" {section}" * bool(section) for section in sections).strip(" :\n")
         return declared + self.guarded(asm.mask, f"asm volatile({joined});")
 
     def address(self, ref: Ref) -> str:

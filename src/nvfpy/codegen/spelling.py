@@ -8,6 +8,7 @@ import numpy as np
 
 from nvfpy.codegen.helpers import identifiers, sections
 from nvfpy.dtypes import ALL, INDEX
+from nvfpy.ir.bulk import TensorMap
 from nvfpy.ir.expr import Buffer, Call, Const, Expr, Linear, Ref, Var
 from nvfpy.ir.ops import OPS
 from nvfpy.ir.text import Names, format_sum
@@ -64,7 +65,7 @@ class Speller:
         self.names = Names(_reserved())
         self.definitions: dict[str, None] = {}  # Of users' functions.
 
-    def name(self, thing: Var | Buffer) -> str:
+    def name(self, thing: Var | Buffer | TensorMap) -> str:
         return self.names.get(thing, identifier(thing.name))
 
     def operand(self, expr: Expr) -> str:

@@ -1,7 +1,11 @@
 """Finds where barriers must go to keep two kinds of access to shared memory apart."""
 
+from collections.abc import Iterable
+
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import ONE, Ref
+from nvfpy.ir.bulk import BulkCopy, MbarrierArrive
+from nvfpy.ir.dependence import sources
+from nvfpy.ir.expr import ONE, Buffer, Ref
 from nvfpy.ir.kernel import AsyncCopy, AsyncWait, Barrier, Body, For, If, KernelIR, Statement, Store
 from nvfpy.ir.rings import Place
 from nvfpy.ir.traverse import map_bodies, walk
@@ -14,13 +18,19 @@ def separate(kernel: KernelIR, first: str, then: str) -> KernelIR:
     """Put a barrier between each of a buffer's `first` ("reads" or "writes") and the `then` that follow them.
 
     A barrier goes as late as it can, so that it settles as much as it can, and outside loops that it need not be in.
+    Rings that a loader warp fills need none: mbarriers hand their slots over.
     """
     separator = _Separator(kernel, first, then)
     return map_bodies(kernel, lambda body: separator.body(body, _NONE)[0]) if separator.accesses else kernel
 
 
-def _in_shared(ref: object) -> Places:
-    return frozenset([Place.of(ref)]) if isinstance(ref, Ref) and ref.buffer.space == "shared" else _NONE
+def is_full_barrier(statement: Statement) -> bool:
+    return isinstance(statement, Barrier) and statement.half is None and statement.scope != "warp"
+
+
+def _in_shared(refs: Iterable[object], ignored: set[Buffer]) -> Places:
+    shared = [ref for ref in refs if isinstance(ref, Ref) and ref.buffer.space == "shared"]
+    return frozenset([Place.of(ref) for ref in shared if ref.buffer not in ignored]) if shared else _NONE
 
 
 class _Separator:
@@ -29,14 +39,17 @@ class _Separator:
         self.remote = {s.target.buffer for s in statements if isinstance(s, Store) and s.rank is not None}
         landing = frozenset(Place(s.target.buffer) for s in statements if isinstance(s, AsyncCopy))
         self.accesses: dict[Statement, tuple[Places, Places]] = {}  # What each leaves pending, and what it waits for.
+        handed_over = {buffer for s in statements if isinstance(s, MbarrierArrive) for buffer in s.frees}
         for statement in statements:
-            own = {"reads": _in_shared(getattr(statement, "source", None))}
-            own["writes"] = _in_shared(getattr(statement, "target", None))
+            own = {"reads": _in_shared(sources(statement), handed_over)}
+            own["writes"] = _in_shared([getattr(statement, "target", None)], handed_over)
             if isinstance(statement, AsyncCopy):
                 # Asking for the barrier of the copies that have landed here, early, lets it free this slot too.
                 self.accesses[statement] = _NONE, own["writes"]
-            elif isinstance(statement, AsyncWait) and first == "writes":  # That is when a copy's write happens.
-                self.accesses[statement] = landing, _NONE
+            elif isinstance(statement, AsyncWait) and statement.kind == "copy" and first == "writes":
+                self.accesses[statement] = landing, _NONE  # That is when a copy's write happens.
+            elif isinstance(statement, BulkCopy) and statement.is_load and first == "writes":
+                pass  # Its readers wait on an mbarrier.
             elif own[first] or own[then]:
                 self.accesses[statement] = own[first], own[then]
 

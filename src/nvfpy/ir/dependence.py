@@ -6,7 +6,8 @@ from typing import NamedTuple
 import networkx as nx
 
 from nvfpy.ir.expr import Buffer, Expr, Ref, Var
-from nvfpy.ir.kernel import Accumulate, AtomicAdd, Body, Disguise, Exchange, For, Pieces, Statement
+from nvfpy.ir.kernel import Accumulate, Asm, AtomicAdd, Body, Disguise, Exchange, For, Pieces, Statement
+from nvfpy.ir.matrices import GroupMma, Mma
 from nvfpy.ir.traverse import expressions, walk
 
 Storage = Var | Buffer
@@ -30,6 +31,14 @@ def targets(statement: Statement) -> tuple[Expr, ...]:
     return () if written is None else (written,)
 
 
+def sources(statement: Statement) -> tuple[Ref, ...]:
+    """The elements of shared or global memory that a statement itself reads."""
+    if isinstance(statement, GroupMma):
+        return statement.left, statement.right
+    source = getattr(statement, "source", None)
+    return () if source is None else (source,)
+
+
 def own_effects(statement: Statement) -> Effects:
     """The effects of a statement without those nested in it."""
     if isinstance(statement, Exchange):
@@ -37,11 +46,13 @@ def own_effects(statement: Statement) -> Effects:
         before = {buffer for partial in statement.partials for buffer in partial.before}
         axes = {used for binding in statement.bindings for used in (binding.var, *binding.extent.uses)}
         return Effects(state | axes, state | before)
+    if isinstance(statement, Asm) and statement.meaning is not None:
+        return own_effects(statement.meaning)
     effects = Effects(set(), set())
     operands = expressions(statement)
     for target in targets(statement):
         effects.writes.add(target.buffer if isinstance(target, Ref) else target)  # type: ignore[arg-type]
-        if not (isinstance(target, Ref) and isinstance(statement, Accumulate | AtomicAdd | Disguise)):
+        if not (isinstance(target, Ref) and isinstance(statement, Accumulate | AtomicAdd | Disguise | Mma | GroupMma)):
             operands.remove(target)
             operands += target.operands
     for operand in operands:

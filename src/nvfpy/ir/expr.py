@@ -146,7 +146,7 @@ Role = Literal["tensor", "work", "semaphore", "profile"]
 
 @frozen(eq=False, repr=False)
 class Buffer:
-    """Storage of `size` elements, 16-byte aligned.
+    """Storage of `size` elements, at a multiple of `alignment` bytes.
 
     A global buffer is the stage's tensor number `slot`; or scratch for one launch ("work"); or counters that are
     zero at launch and that the kernel must leave zero ("semaphore"), or that the host reads ("profile").
@@ -161,6 +161,7 @@ class Buffer:
     role: Role = "tensor"
     slot: int | None = None
     slots: int = 1
+    alignment: int = 16
     serial: int = field(factory=_serial, init=False)
 
     def __repr__(self) -> str:
@@ -209,6 +210,10 @@ def as_expr(value: Expr | int) -> Expr:
 ZERO: Expr = Const(0, INDEX)
 ONE: Expr = Const(1, INDEX)
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
+
+
+def zero_of(dtype: DType) -> Const:
+    return Const(dtype.numpy.type(0).item(), dtype)
 
 
 def call(name: str, *operands: Expr) -> Expr:

@@ -6,7 +6,7 @@ gives zeros. In a vector loop, though, the lanes that a mask on the loop's index
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from attrs import frozen
 
@@ -14,12 +14,16 @@ from nvfpy.gpu import Gpu
 from nvfpy.ir.combiners import Combiner
 from nvfpy.ir.expr import Buffer, Expr, Ref, Var
 
+if TYPE_CHECKING:
+    from nvfpy.ir.bulk import TensorMap
+
 Mask = tuple[Expr, ...]
 Body = tuple["Statement", ...]
 Scope = Literal["warp", "block", "cluster", "grid"]
 Order = Literal["plain", "relaxed", "acquire", "release", "acq_rel"]
 LoopKind = Literal["serial", "unroll", "vector"]
 Level = Literal["thread", "cluster", "block"]
+AsyncKind = Literal["copy", "bulk", "matrix"]  # `AsyncCopy`s, bulk stores, or `GroupMma`s.
 GridMethod = Literal["last_block", "second_kernel", "in_turn", "barrier"]
 
 
@@ -42,6 +46,7 @@ class Prefetch(NamedTuple):
 
     loop: Var
     stages: int = 1
+    common: bool = False  # Whether all blocks of a cluster load the same.
 
 
 @frozen(eq=False, repr=False)
@@ -68,7 +73,7 @@ class Load(Statement):
 
     A wide access must be aligned to its size, unless `realign` is set: then the aligned vectors around the elements
     are read and shifted. If `lanes` is (start, stop), only those elements need exist, and the others get any value.
-    An `order` other than "plain" sees other blocks' writes.
+    An `order` other than "plain" sees other blocks' writes. With `zeros`, even a vector's masked lanes must get zeros.
     """
 
     target: Var | Ref
@@ -80,6 +85,7 @@ class Load(Statement):
     order: Order = "plain"
     origin: Origin = NOWHERE
     prefetch: Prefetch | None = None
+    zeros: bool = False
 
 
 @frozen(eq=False, repr=False)
@@ -128,14 +134,18 @@ class AsyncCopy(Statement):
 
 @frozen(eq=False, repr=False)
 class AsyncCommit(Statement):
-    """Close a group of the thread's asynchronous copies: those since the last commit, even if there are none."""
+    """Close a group of the thread's asynchronous work of one kind: that since the last commit, even if there is none."""
+
+    kind: AsyncKind = "copy"
 
 
 @frozen(eq=False, repr=False)
 class AsyncWait(Statement):
-    """Wait for all of the thread's groups but the latest `pending`."""
+    """Wait for all of the thread's groups of one kind but the latest `pending`. `results` start their registers."""
 
     pending: int
+    kind: AsyncKind = "copy"
+    results: tuple[Ref, ...] = ()
 
 
 @frozen(eq=False, repr=False)
@@ -147,7 +157,10 @@ class Clock(Statement):
 
 @frozen(eq=False, repr=False)
 class Asm(Statement):
-    """PTX `text`, whose operands are `target`, `source` and `inputs`. An element stands for its address."""
+    """PTX `text`, whose operands are the registers `written` and `updated`, `target`, `source`, `inputs` and `map`.
+
+    An element in memory stands for its address. The simulator runs the statement that is its `meaning`.
+    """
 
     text: str
     target: Var | Ref | None = None
@@ -156,6 +169,10 @@ class Asm(Statement):
     mask: Mask = ()
     clobbers_memory: bool = True
     origin: Origin = NOWHERE
+    written: tuple[Ref, ...] = ()
+    updated: tuple[Ref, ...] = ()
+    map: TensorMap | None = None
+    meaning: Statement | None = None
 
 
 @frozen(eq=False, repr=False)
@@ -209,6 +226,7 @@ class Barrier(Statement):
 
     scope: Scope = "block"
     half: Literal["arrive", "wait"] | None = None
+    threads: int = 0  # How many take part, if some of the block's have left for a role of their own.
 
 
 @frozen(eq=False, repr=False)
@@ -362,6 +380,7 @@ class KernelIR:
     requests: frozenset[str] = frozenset()  # Optional treatments that the schedule asks passes for.
     promises: frozenset[str] = frozenset()  # What the passes so far guarantee; each switches on a check.
     cooperative: bool = False  # Blocks wait for each other in any order, so the launch must have all resident.
+    loader_threads: int = 0  # How many of the threads, the last ones, do nothing but start bulk loads.
     watched: tuple[str, ...] = ()  # What each (cycles, count) pair of the "profile" buffer is about.
 
     def __repr__(self) -> str:

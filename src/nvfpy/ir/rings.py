@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, as_expr, rewriter, substitute
 
 
 def padded_bytes(buffer: Buffer) -> int:
     """The room that a buffer takes in shared memory, so that the next is aligned."""
-    return -(-constant(buffer.size) * buffer.dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+    return -(-constant(buffer.size) * buffer.dtype.itemsize // buffer.alignment) * buffer.alignment
 
 
 def ring_of(buffer: Buffer, slots: int) -> Buffer:

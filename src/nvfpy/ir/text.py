@@ -1,5 +1,6 @@
 """The IR as text, for dumps and error messages. It is for reading; nothing parses it."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,7 @@ _INFIX = {
     **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
 }
+_MAX_LISTED = 16
 
 
 class Names:
@@ -83,6 +85,8 @@ class _Writer:
                 text = f"{self.expr(a, True)} {_INFIX[op.name]} {self.expr(b, True)}"
             case Call(op, operands, dtype):
                 return f"{dtype if op.name == 'cast' else op.name}({self.listed(operands)})"
+            case tuple() if len(expr) > _MAX_LISTED:
+                return f"({self.expr(expr[0])}, ..., {self.expr(expr[-1])})"
             case tuple():
                 return f"({self.listed(expr)})"
             case _:
@@ -101,7 +105,7 @@ class _Writer:
         text = ""
         for field in fields(type(statement))[shown:]:
             value = getattr(statement, field.name)
-            if field.name not in ("mask", "origin") and value != field.default:
+            if field.name not in ("mask", "origin", "meaning") and value != field.default:
                 text += f" {field.name}" if value is True else f" {field.name}={self.expr(value)}"
         mask = getattr(statement, "mask", ())
         return text + (" if " + " and ".join(map(self.expr, mask)) if mask else "")
@@ -119,13 +123,13 @@ class _Writer:
             case AsyncCopy(target, source):
                 return f"async {self.expr(target)} = {self.expr(source)}{self.options(statement, 2)}"
             case AsyncCommit():
-                return "async commit"
-            case AsyncWait(pending):
-                return f"async wait pending={pending}"
+                return f"async commit{self.options(statement, 0)}"
+            case AsyncWait():
+                return f"async wait{self.options(statement, 0)}"
             case Clock(target):
                 return f"{self.target(target)} = clock"
             case Asm(text):
-                return f'asm "{text}"{self.options(statement, 1)}'
+                return f'asm "{" ".join(text.splitlines())}"{self.options(statement, 1)}'
             case Allocate(buffer):
                 size = self.expr(buffer.size)
                 return f"{buffer.space} {self.expr(buffer)}: {buffer.dtype}[{size}]{self.options(statement, 1)}"
@@ -144,7 +148,7 @@ class _Writer:
                 what = ", ".join(f"{partial.combiner}({self.listed(partial.state)})" for partial in partials)
                 over = ", ".join(f"{self.expr(bound.var)}:{bound.level}" for bound in bindings if bound.combined)
                 return f"{'scan' if partials[0].before else 'exchange'} {what} over {over}{self.options(statement, 2)}"
-        return type(statement).__name__.lower() + self.options(statement, 0)
+        return re.sub("(?<=.)(?=[A-Z])", " ", type(statement).__name__).lower() + self.options(statement, 0)
 
     def lines(self, body: Body, depth: int) -> Iterator[str]:
         for statement in body:

@@ -4,11 +4,12 @@ import numpy as np
 
 from nvfpy.dtypes import BOOL, INDEX
 from nvfpy.errors import PassError
-from nvfpy.ir.dependence import own_effects, targets
+from nvfpy.ir.dependence import own_effects, sources, targets
 from nvfpy.ir.expr import Buffer, Call, Const, Expr, Linear, Param, Ref, Var
 from nvfpy.ir.kernel import (
     Accumulate,
     Allocate,
+    Asm,
     Assign,
     AsyncCopy,
     Body,
@@ -75,7 +76,8 @@ class _Verifier:
             self.require(used not in writes or used not in known, f"{used.name} is defined twice")
 
     def types(self, statement: Statement) -> None:
-        memory = [getattr(statement, name, None) for name in ("source", "target")]
+        memory = [*sources(statement), *(getattr(statement, name, None) for name in ("target", "barrier"))]
+        memory += [ref for ref in statement.inputs if isinstance(ref, Ref)] if isinstance(statement, Asm) else []
         for expr in expressions(statement):
             self.require(isinstance(expr, Expr), f"{expr!r} is not an expression")
             is_place = any(expr is ref for ref in memory)

@@ -25,12 +25,12 @@ def allocation(kernel: KernelIR) -> KernelIR:
             first.pop(statement.buffer, None)
     declarations: dict[Path, list[Statement]] = {}
     filled: dict[Path, int] = {}  # Pieces never share a block, so each has all of shared memory.
-    for buffer, path in sorted(first.items(), key=lambda item: item[0].serial):
+    for buffer, path in sorted(first.items(), key=lambda item: (-item[0].alignment, item[0].serial)):
         if buffer.space == "register":
             declarations.setdefault(path, []).append(Allocate(buffer))
         else:
             top = (path[0], 0, 0) if isinstance(kernel.body[path[0]], Pieces) else (0,)
-            address = filled.get(top, kernel.shared_bytes)
+            address = -(-filled.get(top, kernel.shared_bytes) // buffer.alignment) * buffer.alignment
             declarations.setdefault(top, []).append(Allocate(buffer, address))
             filled[top] = address + padded_bytes(buffer)
     shared_bytes = max([kernel.shared_bytes, *filled.values()])

@@ -11,6 +11,13 @@
 Groups past the end are empty but still committed, so one wait serves every iteration. `raw_sync` puts a barrier after
 it, which also frees the slot that the next copy fills. A tile that cannot be cut into aligned pieces of 4 bytes or
 more keeps its mark, and `loop_rotation` runs it ahead through registers.
+
+Bulk copies get warps of their own, which run ahead as far as the ring lets them, across outer loops too:
+
+    for i in serial(n):                             if tid >= workers:
+        bulk copy tile = in[i] prefetch=(i, 3)          for i: wait on empty[i % 3]; bulk copy tile[i % 3] on full[i % 3]
+        y = load tile[s]                      ->        return
+                                                    for i: wait on full[i % 3]; y = load tile[i % 3, s]; arrive on empty
 """
 
 from collections.abc import Iterator
@@ -22,6 +29,7 @@ from nvfpy.ir.collectives import constant, repeat
 from nvfpy.ir.dependence import own_effects
 from nvfpy.ir.expr import ONE, ZERO, Expr, Ref, Var, as_expr, call, counter, substitution
 from nvfpy.ir.kernel import AsyncCommit, AsyncCopy, AsyncWait, For, KernelIR, Load, Statement, Store
+from nvfpy.ir.loader import with_loader
 from nvfpy.ir.prefetch import Nest, marked_loads, replaced
 from nvfpy.ir.rings import in_slot, ring_of
 from nvfpy.ir.traverse import map_all_expressions, map_expressions, rewrite, walk
@@ -32,7 +40,7 @@ _COPY_BYTES = (16, 8, 4)
 def circular_buffer(kernel: KernelIR) -> KernelIR:
     if "circular_buffer" not in kernel.requests or kernel.gpu.capability < 80:
         return kernel
-    return rewrite(kernel, _pipeline)
+    return with_loader(rewrite(kernel, _pipeline))
 
 
 def _pipeline(loop: Statement) -> list[Statement] | None:

@@ -4,15 +4,28 @@
     async commit                     ->    asm "cp.async.commit_group;"
     barrier scope=cluster half=wait        asm "barrier.cluster.wait.aligned;"
 
-The instructions are in `ir.ptx`.
+Once some warps have taken a role of their own, a block barrier becomes a numbered one among the others. The
+instructions are in `ir.ptx`.
 """
 
-from nvfpy.ir.kernel import AsyncCommit, AsyncCopy, AsyncWait, Clock, KernelIR
+from attrs import evolve
+
+from nvfpy.ir.bulk import role_of
+from nvfpy.ir.kernel import Barrier, KernelIR, Statement
 from nvfpy.ir.ptx import as_asm
-from nvfpy.ir.traverse import rewrite, walk
+from nvfpy.ir.traverse import rewrite, rewrite_body
 
 
 def inline_ptx(kernel: KernelIR) -> KernelIR:
-    if kernel.cluster == 1 and {AsyncCopy, AsyncCommit, AsyncWait, Clock}.isdisjoint(map(type, walk(kernel))):
-        return kernel
-    return rewrite(kernel, as_asm)
+    return rewrite(_count_threads(kernel), lambda statement: as_asm(statement, kernel))
+
+
+def _count_threads(kernel: KernelIR) -> KernelIR:
+    def among_workers(statement: Statement) -> Statement | None:
+        is_block_barrier = isinstance(statement, Barrier) and statement.scope == "block"
+        return Barrier(threads=kernel.threads - kernel.loader_threads) if is_block_barrier else None
+
+    for position, statement in enumerate(kernel.body, 1):
+        if role_of(statement):
+            return evolve(kernel, body=kernel.body[:position] + rewrite_body(kernel.body[position:], among_workers))
+    return kernel

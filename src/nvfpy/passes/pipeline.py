@@ -46,7 +46,7 @@ def default() -> Pipeline:
             Pass(
                 "circular_buffer",
                 circular_buffer,
-                after={"loop_nests": "it moves loads across iterations"},
+                after={"loop_nests": "it moves loads across iterations", "reductions": "loaders take no part in them"},
                 before={"loop_rotation": "it leaves that the tiles it cannot copy", "allocation": "it changes sizes"},
                 optional=True,
             ),
@@ -67,7 +67,12 @@ def default() -> Pipeline:
             Pass("allocation", allocation, after={"reductions": "they bring buffers"}, promises="allocated"),
             Pass("raw_sync", raw_sync, after={"reductions": "they use shared memory"}, promises="raw_synced"),
             Pass("war_sync", war_sync, after={"raw_sync": "its barriers often suffice"}, promises="war_synced"),
-            Pass("war_async_wait", war_async_wait, after={"war_sync": "a wait goes ahead of its barrier"}),
+            Pass(
+                "war_async_wait",
+                war_async_wait,
+                after={"war_sync": "a wait goes ahead of its barrier"},
+                promises="async_waited",
+            ),
             Pass(
                 "memory_reuse",
                 memory_reuse,

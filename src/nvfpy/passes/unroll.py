@@ -32,6 +32,7 @@ from nvfpy.ir.traverse import body_fields, map_all_expressions, map_bodies, rewr
 
 _MIN_PEELED = 4
 _LEAST_QUOTIENT = Const(2.0**-60, FLOAT32)
+_NARROW_BYTES = 2  # Wider results take long enough to store that their branches hide.
 _MIN_SHARING = 8  # Elements for each divisor. Fewer do not pay for the second copy of the loop.
 
 
@@ -57,6 +58,8 @@ def _divide_optimistically(loops: tuple[For, ...]) -> list[Statement] | None:
     if not divisions or len(assigns) < len(loop.body):
         return None
     reads, writes = effects_of(loop.body)
+    if not any(isinstance(storage, Buffer) and storage.dtype.itemsize <= _NARROW_BYTES for storage in writes):
+        return None
     varying = effects_of(loops[0].body).writes - {each.index for each in loops}
 
     def is_shared(divisor: Expr) -> bool:

@@ -16,8 +16,8 @@ from attrs import evolve
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant, repeat
-from nvfpy.ir.expr import ZERO, Expr, Ref, Var, as_expr, call, substitute, substitution
-from nvfpy.ir.kernel import For, KernelIR, Load, Statement, Store
+from nvfpy.ir.expr import ZERO, Expr, Ref, Var, as_expr, call, substitute, substitution, zero_of
+from nvfpy.ir.kernel import Assign, For, KernelIR, Load, Statement, Store
 from nvfpy.ir.traverse import map_expressions, rewrite
 
 _MIN_REALIGNED = 4  # Fewer accesses than this are cheaper than the shift.
@@ -55,7 +55,11 @@ def _widen(loop: Statement) -> Statement | list[Statement] | None:
     if wide is None or wide.width == 1:
         return narrow
     width, each = wide.width, wide
-    return repeat("chunk", extent // width, lambda chunk: [map_expressions(each, substitution({index: chunk * width}))])
+    chunks = repeat("chunk", extent // width, lambda n: [map_expressions(each, substitution({index: n * width}))])
+    if isinstance(wide, Load) and wide.zeros and wide.lanes:
+        kept = call("where", algebra.all_of(access.mask), registers, zero_of(registers.dtype))
+        return [*chunks, evolve(narrow, body=(Assign(registers, kept),))]
+    return chunks
 
 
 def _with_lanes(load: Load, index: Var) -> Load | None:

@@ -1,4 +1,4 @@
-"""Write after an asynchronous access: wait for the copies that may still be using what a statement overwrites.
+"""Write after an asynchronous access: wait for the work that may still be using what a statement overwrites.
 
     async tile[t] = x[t]               async tile[t] = x[t]
     async commit                 ->    async commit
@@ -6,36 +6,75 @@
                                        barrier
                                        store x[s] = y
 
-A wait covers only its own thread's copies, so a barrier follows it; one that is already there serves. Copies into a
-ring do not wait for each other, since each has a slot of its own.
+A wait covers only its own thread's work, so a barrier follows it; one that is already there serves. Copies into a
+ring do not wait for each other, since each has a slot of its own. Bulk stores and matrix products read shared memory
+in the same way. The former are also waited for before the kernel ends, and the latter before a loader gets a slot back:
+
+    for k:                             for k:
+        total += a[k] @ b[k]     ->        total += a[k] @ b[k]; wait pending=1
+        arrive on empty[k]                 arrive on empty[k - 1] if k > 0
+    wait pending=0                     wait pending=0; arrive on empty[last]
 """
 
-from nvfpy.ir.dependence import own_effects
-from nvfpy.ir.expr import Buffer
-from nvfpy.ir.kernel import AsyncCommit, AsyncCopy, AsyncWait, Barrier, Body, For, KernelIR, Statement
-from nvfpy.ir.traverse import map_bodies, walk
+from typing import NamedTuple
 
-Busy = frozenset[tuple[Buffer, str]]  # Each buffer, and whether its copy is "open", "committed" or "landed".
+from attrs import evolve
+
+from nvfpy.ir import algebra
+from nvfpy.ir.barriers import is_full_barrier
+from nvfpy.ir.bulk import BulkCopy, MbarrierArrive
+from nvfpy.ir.dependence import own_effects, sources
+from nvfpy.ir.expr import Buffer, substitution
+from nvfpy.ir.kernel import AsyncCommit, AsyncCopy, AsyncKind, AsyncWait, Barrier, Body, For, KernelIR, Statement
+from nvfpy.ir.matrices import GroupMma
+from nvfpy.ir.traverse import map_bodies, map_expressions, walk
+
+_MIN_SLOTS_TO_LAG = 3  # Holding a slot for one more iteration must leave the loader one to fill.
+
+
+class _Use(NamedTuple):
+    buffer: Buffer
+    kind: AsyncKind
+    state: str  # "open", "committed" or "landed".
+
+
+Busy = frozenset[_Use]
 
 
 def war_async_wait(kernel: KernelIR) -> KernelIR:
-    if "circular_buffer" not in kernel.requests:
+    if {AsyncCopy, BulkCopy, GroupMma}.isdisjoint(map(type, walk(kernel))):
         return kernel
-    return map_bodies(kernel, lambda body: _protect(body, frozenset())[0])
+
+    def protect(body: Body) -> Body:
+        body, busy = _protect(body, frozenset())
+        return (*_release_late(body), *_waits({use for use in busy if use.kind == "bulk"}))
+
+    return map_bodies(kernel, protect)
+
+
+def _waits(uses: set[_Use]) -> list[Statement]:
+    waiting: list[Statement] = []
+    for kind in sorted({use.kind for use in uses}):
+        states = {use.state for use in uses if use.kind == kind}
+        waiting += [AsyncCommit(kind)] * ("open" in states) + [AsyncWait(0, kind)] * (states != {"landed"})
+    return waiting
 
 
 def _protect(body: Body, busy: Busy) -> tuple[Body, Busy]:
     result: list[Statement] = []
     for statement in body:
-        if needed := _clashes(statement, busy):
-            has_barrier = bool(result) and _is_full_barrier(result[-1])
-            barrier = result.pop() if has_barrier else Barrier()
-            waiting = [AsyncCommit()] * ("open" in needed) + [AsyncWait(0)] * (needed != {"landed"})
-            for added in (*waiting, barrier):
-                result.append(added)
-                busy = _after(added, busy)
+        added: list[Statement] = []
+        if isinstance(statement, MbarrierArrive):
+            added = _waits({use for use in busy if use.buffer in statement.frees})
+        elif needed := _clashes(statement, busy):
+            start = len(result) - isinstance(result[-1] if result else None, MbarrierArrive)  # It belongs to a load.
+            has_barrier = start > 0 and is_full_barrier(result[start - 1])
+            added = [*_waits(needed), *[Barrier()] * (not has_barrier), *result[start - has_barrier :]]
+            del result[start - has_barrier :]
+        for each in added:
+            busy = _after(each, busy)
         statement, busy = _enter(statement, busy)
-        result.append(statement)
+        result += [*added, statement]
     return tuple(result), busy
 
 
@@ -54,29 +93,59 @@ def _enter(statement: Statement, busy: Busy) -> tuple[Statement, Busy]:
     return map_bodies(statement, inside), frozenset().union(*ends)
 
 
-def _clashes(statement: Statement, busy: Busy) -> set[str]:
-    """The states of the copies whose buffers a statement, or one nested in it, overwrites."""
-    found: set[str] = set()
+def _clashes(statement: Statement, busy: Busy) -> set[_Use]:
+    """The uses of the buffers that a statement, or one nested in it, overwrites."""
+    found: set[_Use] = set()
     for inner in walk(statement) if busy else ():
         writes = own_effects(inner).writes
-        if not isinstance(inner, AsyncCopy):
-            found.update(state for buffer, state in busy if buffer in writes)
+        overwritten = {use for use in busy if use.buffer in writes}
+        if isinstance(inner, AsyncCopy):  # The open group is the nest that this copy is part of.
+            alone = inner.target.buffer.slots == 1
+            found.update(use for use in overwritten if use.kind != "copy" or (alone and use.state != "open"))
+        else:
+            found.update(overwritten)
             busy = _after(inner, busy)
-        elif inner.target.buffer.slots == 1:  # The open group is the nest that this copy is part of.
-            found.update(state for buffer, state in busy if buffer in writes and state != "open")
     return found
 
 
 def _after(statement: Statement, busy: Busy) -> Busy:
+    def moved(kind: AsyncKind, old: str, new: str) -> Busy:
+        return frozenset(use._replace(state=new) if use[1:] == (kind, old) else use for use in busy)
+
     match statement:
         case AsyncCopy(target, source):
-            return busy | {(target.buffer, "open"), (source.buffer, "open")}
-        case AsyncCommit():
-            return frozenset((buffer, "committed" if state == "open" else state) for buffer, state in busy)
-        case AsyncWait(0):
-            return frozenset((buffer, "landed" if state == "committed" else state) for buffer, state in busy)
-    return frozenset(each for each in busy if each[1] != "landed") if _is_full_barrier(statement) else busy
+            return busy | {_Use(target.buffer, "copy", "open"), _Use(source.buffer, "copy", "open")}
+        case BulkCopy(_, source) if not statement.is_load:
+            return busy | {_Use(source.buffer, "bulk", "open")}
+        case GroupMma():
+            return busy | {_Use(source.buffer, "matrix", "open") for source in sources(statement)}
+        case AsyncCommit(kind):
+            return moved(kind, "open", "committed")
+        case AsyncWait(0, kind):
+            return moved(kind, "committed", "landed")
+        case MbarrierArrive(frees=frees):
+            return frozenset(use for use in busy if use.buffer not in frees)
+    return frozenset(use for use in busy if use.state != "landed") if is_full_barrier(statement) else busy
 
 
-def _is_full_barrier(statement: Statement) -> bool:
-    return isinstance(statement, Barrier) and statement.half is None and statement.scope != "warp"
+def _release_late(body: Body) -> Body:
+    """Let one group of products run on while the next is started, so that the tensor cores never drain."""
+    result = [map_bodies(statement, _release_late) for statement in body]
+    for position in reversed(range(len(result) - 1)):
+        match result[position : position + 2]:
+            case [
+                For(index, extent, (*work, AsyncWait(0, "matrix"), MbarrierArrive(frees=(ring, *_)) as arrive)) as loop,
+                AsyncWait(0, "matrix") as finish,
+            ] if ring.slots >= _MIN_SLOTS_TO_LAG and _keeps_only(work, arrive.frees):
+                previous = map_expressions(arrive, substitution({index: index + (ring.slots - 1)}))
+                previous = evolve(previous, mask=(algebra.less(0, index), *arrive.mask))  # type: ignore[call-arg]
+                lagging = evolve(loop, body=(*work, AsyncWait(1, "matrix"), previous))
+                last = map_expressions(arrive, substitution({index: extent - 1}))
+                result[position : position + 2] = [lagging, finish, last]
+    return tuple(result)
+
+
+def _keeps_only(work: list[Statement], rings: tuple[Buffer, ...]) -> bool:
+    """Whether the products read nothing but the rings. Any other tile would be overwritten under them."""
+    products = [each for each in walk(tuple(work)) if isinstance(each, GroupMma)]
+    return all(source.buffer in rings for product in products for source in sources(product))

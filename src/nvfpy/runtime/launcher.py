@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from nvfpy.codegen.interface import Interface
+from nvfpy.codegen.interface import TENSOR_MAP_BYTES, Interface
 from nvfpy.counters import COUNTERS
 from nvfpy.dtypes import INT64, UINT8, DType
 from nvfpy.errors import DeviceError
@@ -21,6 +21,7 @@ from nvfpy.runtime.driver import cuda, failure
 from nvfpy.runtime.layout import Layout
 from nvfpy.runtime.libraries import Library
 from nvfpy.runtime.libraries.base import Allocator
+from nvfpy.runtime.tensor_maps import encoder
 from nvfpy.runtime.writer import FunctionWriter
 from nvfpy.segment.tensors import Tensor
 
@@ -103,6 +104,9 @@ class _Writer(FunctionWriter):
                 self._allocate(tensor)
         holes = [(offset, "Q", self._addresses[tensor]) for offset, tensor in arguments.tensors]
         holes += [(offset, *_scalar(position, dtype)) for offset, position, dtype in arguments.scalars]
+        for offset, tensor, tiling in arguments.maps:
+            encoded = f"{self.name(encoder(tiling))}({self._addresses[tensor]})"
+            holes.append((offset, f"{TENSOR_MAP_BYTES}s", encoded))
         kinds = sorted({kind for _, kind, _ in arguments.scratch})
         scratch = {kind: self._scratch(arguments.scratch, kind, holes) for kind in kinds}
         function = self._device.load(kernel.code.binary.image, interface)

@@ -12,6 +12,7 @@ from nvfpy.schedule.recipe import Align, Leaf, Merge, Recipe, Split, Transform
 from nvfpy.segment.stage import Affine, Atom, Lookup, Quotient, Size, Window, nested_affines
 
 _LETTERS = {"serial": "step", "unroll": "u", "vector": "v", "thread": "lane", "cluster": "rank", "block": "tile"}
+_LETTERS["matrix"] = "k"
 
 
 class Space:
@@ -113,6 +114,8 @@ class Coordinates:
         self._other_atom = atom
         self._given = dict(given or {})
         self._values: dict[int, Expr] = {**space.variables, **self._given}
+        for axis in space.recipe.backwards:
+            self._values[axis] = space.extents[axis] - 1 - space.variables[axis]
 
     def axis(self, axis: int) -> Expr:
         if axis not in self._values:
@@ -132,14 +135,26 @@ class Coordinates:
 
     def terms(self, at: Affine) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
         """The coordinates and strides whose products add up to an index."""
-        terms = dict(at.terms)
-        for transform in self.space.recipe.transforms:
-            joins = isinstance(transform, Merge) and transform.slow in terms and transform.fast in terms
-            if joins and isinstance(transform, Merge) and at.terms in transform.seamless and self._is_direct(at):
-                del terms[transform.slow]
-                terms[transform.axis] = terms.pop(transform.fast)
-        index = [self.atom(atom) for atom in terms]
-        strides = [self.space.size(stride, "stride") for stride in terms.values()]
+        space = self.space
+        terms = {atom: space.size(stride, "stride") for atom, stride in at.terms}
+
+        def take_apart(split: Split) -> None:
+            stride = terms.pop(split.axis)
+            terms.update({split.outer: stride * space.extents[split.inner], split.inner: stride})
+
+        for transform in space.recipe.transforms:
+            if isinstance(transform, Merge) and at.terms in transform.seamless and self._is_direct(at):
+                vectors = space.made_by.get(transform.fast)
+                if isinstance(vectors, Split) and transform.slow in terms and vectors.axis in terms:
+                    take_apart(vectors)
+                if transform.slow in terms and transform.fast in terms:
+                    del terms[transform.slow]
+                    terms[transform.axis] = terms.pop(transform.fast)
+            elif isinstance(transform, Align):  # The part of a row's start that its shift cancels must stand alone.
+                for phases in (space.made_by.get(atom) for atom, _ in transform.at.terms if isinstance(atom, int)):
+                    if isinstance(phases, Split) and phases.axis in terms and phases.axis not in self._given:
+                        take_apart(phases)
+        index, strides = [self.atom(atom) for atom in terms], list(terms.values())
         if at.offset != 0 or not index:
             index.append(self.space.size(at.offset, "offset"))
             strides.append(ONE)

@@ -7,26 +7,30 @@ from loads that were kept or by loading again.
 
 from __future__ import annotations
 
-from nvfpy.dtypes import BOOL
+from itertools import permutations
+
+from nvfpy.dtypes import BOOL, INT32, INT64, UINT64
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import Call, Expr, Param, Var, call
+from nvfpy.ir.expr import ZERO, Call, Const, Expr, Param, Var, call, cast, substitute
 from nvfpy.ir.kernel import (
     Assign,
     Check,
     KernelIR,
 )
-from nvfpy.schedule.folds import Folds
+from nvfpy.schedule.matrix_products import MatrixProducts
 from nvfpy.schedule.placement import Held
 from nvfpy.schedule.recipe import TILE, Recipe
-from nvfpy.schedule.transfers import Transfers
 from nvfpy.segment import stage as s
+
+_FEW_ELEMENTS = 32
+_FAR = Const(2**31 - 1, UINT64)
 
 
 def emit(recipe: Recipe, name: str, thread: Var | None = None) -> KernelIR:
     return _Emitter(recipe, thread).kernel(name)
 
 
-class _Emitter(Transfers, Folds):
+class _Emitter(MatrixProducts):
     def kernel(self, name: str) -> KernelIR:
         block = Var("bid", low=0)
         self.decode(self.thread, self.with_role("thread"))
@@ -73,6 +77,11 @@ class _Emitter(Transfers, Folds):
 
         of_the_row = [at for at in live if has_rows and isinstance(values[at], s.Read) and not values[at].axes & along]
         self.open(along=False)
+        if self.is_product:  # Its results fill the registers, so only the copy engine can fetch for later.
+            for at in of_the_row:
+                if at in self.tiles and self.tiles[at].dimensions:
+                    self.filled_tile(at, self.outermost_for(values[at].axes), 0)
+            of_the_row = []
         for number in range(last + 1):
             kept = [at for at in self.recipe.kept if ready[at] == number and at in live]
             # A row's own few loads go out with its first ones, rather than holding up the block at its end.
@@ -86,14 +95,23 @@ class _Emitter(Transfers, Folds):
             self.held = {
                 at: held
                 for at, held in self.held.items()
-                if at in self.recipe.kept or held.region.depth < depth or not values[at].axes & along
+                if self.stays(at) or held.region.depth < depth or not values[at].axes & along
             }
         self.compute([at for at in writes if at not in after_rows and at not in per_element])
         self.close(0)
         self.exchange([at for at, fold in folds.items() if fold.over != along])
         self.compute([at for at in writes if at in after_rows])
 
+    def stays(self, position: int) -> bool:
+        """Whether a load serves later passes too. A thread's few elements of a shared tile do, unasked."""
+        if position in self.tiles and position not in self.ahead:
+            return self.constant(self.product(*TILE)) <= _FEW_ELEMENTS
+        return position in self.recipe.kept
+
     def compute(self, goals: list[int]) -> None:
+        for position in goals if self.recipe.matrix else ():
+            if isinstance(fold := self.values[position], s.Fold) and self.recipe.matrix:
+                self.multiply(position, fold, self.recipe.matrix)
         needed = self.structure.needs(goals, self.held.keys() | self.states.keys())
         for position in sorted(needed, key=lambda at: bool(self.values[at].operands)):
             self.place(position, self.values[position])
@@ -132,8 +150,25 @@ class _Emitter(Transfers, Folds):
                 region.add(Assign(var, self.formula(value, exprs), origin=value.origin), self.tile(value.axes), wave)
                 self.held[position] = Held(var, region, wave)
 
+    def compare_within_tile(self, value: s.Compute, operands: tuple[Expr, ...]) -> Expr | None:
+        """A one-hot test, `position == label`: after one 64-bit subtraction, each element needs a constant."""
+        for (position, label), wanted in zip(permutations(value.operands), reversed(operands)):
+            widened = self.values[position]
+            is_cast = isinstance(widened, s.Compute) and widened.op.name == "cast" and widened.dtype is INT64
+            index = self.values[widened.operands[0]] if is_cast else None
+            if isinstance(index, s.Index) and not self.tile(self.values[label].axes):
+                whole = self.at.index(index.at)
+                start = substitute(whole, {step.var: ZERO for step in self.tile(index.axes)})
+                low, high = algebra.bounds(whole - start)
+                if 0 <= low < high < _FAR.value:
+                    gap = call("minimum", cast(call("subtract", wanted, cast(start, INT64)), UINT64), _FAR)
+                    return call("equal", cast(gap, INT32), cast(whole - start, INT32))
+        return None
+
     def formula(self, value: s.Value, operands: tuple[Expr, ...]) -> Expr:
         match value:
+            case s.Compute() if value.op.name == "equal" and (near := self.compare_within_tile(value, operands)):
+                return near
             case s.Compute():
                 return Call(value.op, operands, value.dtype)
             case s.Index():

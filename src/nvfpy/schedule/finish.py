@@ -10,10 +10,10 @@ from attrs import frozen
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.schedule import rules
 from nvfpy.schedule.footprint import check_shared_memory
+from nvfpy.schedule.panel_plans import plan_tiles
 from nvfpy.schedule.recipe import TILE, Ahead, Align, Leaf, Merge, Recipe, Split
 from nvfpy.schedule.second_kernel import split_at_reductions
 from nvfpy.schedule.state import State
-from nvfpy.schedule.tile_plans import plan_tile
 from nvfpy.segment.stage import Affine, Lookup, Quotient, Stage, Window, affines_of
 from nvfpy.segment.tensors import Tensor
 
@@ -49,7 +49,7 @@ def finish(schedule: State, family: str) -> ScheduledStage:
         tuple([Leaf(axis._number, axis.role) for axis in schedule._leaves]),
         32 if _fits_32_bits(schedule, stage) else 64,
         tuple([access._value for access, memory in schedule._staged.items() if memory == "registers"]),
-        tuple([plan_tile(schedule, access) for access, memory in schedule._staged.items() if memory == "shared"]),
+        plan_tiles(schedule),
         tuple([axis._number for axis in dict.fromkeys(schedule._factored)]),
         method,
         schedule._resident_blocks,
@@ -57,10 +57,13 @@ def finish(schedule: State, family: str) -> ScheduledStage:
         tuple([Ahead(load._value, axis._number, stages) for load, (axis, stages) in schedule._ahead.items()]),
         tuple([axis._number for axis in dict.fromkeys(schedule._alternating)]),
         tuple(schedule._tight),
+        tuple([axis._number for axis in dict.fromkeys(schedule._backwards)]),
+        schedule._matrix,
     )
     check_shared_memory(schedule, recipe)
     waits = method == "barrier" or (bool(shared) and any(reduction.is_scan for reduction in schedule.reductions))
     alone = bool(waits or recipe.requests or recipe.resident_blocks) or schedule._extent("cluster") > 1
+    alone = alone or "bulk" in schedule._staged.values()
     blocks, moved = schedule._extent("block", "cluster"), sum(access.bytes for access in schedule.accesses)
     summary = f"{family} {schedule}"
     return ScheduledStage(

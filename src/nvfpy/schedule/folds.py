@@ -14,6 +14,7 @@ from nvfpy.ir.kernel import (
     Assign,
     Binding,
     Exchange,
+    Mask,
     Partial,
 )
 from nvfpy.schedule.placement import Placement
@@ -23,6 +24,10 @@ from nvfpy.segment import stage as s
 
 
 class Folds(Placement):
+    def compute(self, goals: list[int]) -> None:
+        """Place the goals and all that they need."""
+        raise NotImplementedError
+
     def registers(self, name: str, dtypes: Sequence[DType], steps: Sequence[Step]) -> tuple[Ref, ...]:
         shape: dict[Expr, int] = {step.var: self.constant(step.extent) for step in steps}
         return tuple(array(name, dtype, "register", shape) for dtype in dtypes)
@@ -38,10 +43,41 @@ class Folds(Placement):
             name, fold.combiner.dtypes, self.tile(fold.axes) + self.steps(apart)
         )
         combiner = fold.combiner
+        if combiner.sweeps and not apart and self.over(fold, *TILE):
+            self.sweep_twice(fold, operands, wave, tuple(state))
+            return
         if combiner.rising_step and self.meets_positions_in_order(fold):
             combiner = evolve(combiner, step=combiner.rising_step)
-        step = Accumulate(state, combiner, operands, over, self.at.bounds(self.everything), origin=fold.origin)
+        step = Accumulate(state, combiner, operands, over, self.counted(fold), origin=fold.origin)
         self.region.add(step, self.tile(self.everything), wave)
+
+    def counted(self, fold: s.Fold) -> Mask:
+        """Which elements count. Rows past the last need no guard, since their results are never stored."""
+        if self.is_product:  # Its factors are zeros past their edges.
+            return ()
+        crossed = any(isinstance(other, s.Fold) and other.over != fold.over for other in self.values)
+        return self.at.bounds(self.everything if crossed else fold.over)  # One guard then serves both directions.
+
+    def sweep_twice(self, fold: s.Fold, operands: tuple[Expr, ...], wave: int, state: tuple[Ref, ...]) -> None:
+        """Find the state of a thread's tile in two sweeps, then merge it with that of its earlier tiles."""
+        assert fold.combiner.sweeps
+        (first, second), region, origin = fold.combiner.sweeps, self.region, fold.origin
+        within, serial = (tuple(step.var for step in self.steps(self.over(fold, *r))) for r in (TILE, ["serial"]))
+        mask, everything, kept = self.counted(fold), self.tile(self.everything), self.tile(fold.axes)
+        own = self.registers("tile", fold.combiner.dtypes, kept) if serial else state
+        region.add(Accumulate(own[:1], first, operands, within, mask, origin=origin), everything, wave)
+        self.start_afresh()
+        # The second sweep starts from the loads again, which are smaller to keep than what is computed from them.
+        sources = {
+            at for at, value in enumerate(self.values) if not (type(value) is s.Compute and value.axes & fold.over)
+        }
+        for position in self.structure.needs(list(fold.operands), sources):
+            self.held.pop(position, None)
+        self.compute(list(fold.operands))
+        operands = (*(self.held[operand].expr for operand in fold.operands), own[0])
+        region.add(Accumulate(own[1:], second, operands, within, mask, origin=origin), everything)
+        if serial:
+            region.append(Accumulate(state, fold.combiner, own, serial, merges=True, origin=origin), kept)
 
     def meets_positions_in_order(self, fold: s.Fold) -> bool:
         """Whether the fold's last operand is the position along one axis, which each thread walks forwards."""
@@ -54,7 +90,8 @@ class Folds(Placement):
         ):
             return False
         loops = self.over(fold, "serial") + self.over(fold, *TILE)
-        return loops == sorted(loops, key=self.space.significance)
+        forwards = not any(leaf.axis in self.recipe.backwards for leaf in loops)
+        return forwards and loops == sorted(loops, key=self.space.significance)
 
     def exchange(self, positions: list[int]) -> None:
         folds = {at: fold for at in positions if isinstance(fold := self.values[at], s.Fold)}

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.ir.bulk import BulkCopy
 from nvfpy.ir.collectives import Team
 from nvfpy.ir.expr import Buffer, Ref, as_expr
 from nvfpy.ir.grid_collectives import block_team
@@ -20,6 +21,7 @@ from nvfpy.schedule.state import State
 
 _RESERVED_BYTES = 1024  # The driver's part of each block's shared memory.
 _SMALL_BYTES = 256  # Covers tickets and padding.
+_MBARRIER_BYTES = 128
 
 
 def check_shared_memory(schedule: State, recipe: Recipe) -> None:
@@ -40,6 +42,7 @@ def _upper_bound(schedule: State, recipe: Recipe) -> int:
     for tile in recipe.tiles:
         *outer, row = [1, *(schedule._all[axis].extent for axis in tile.axes)]
         row_bytes = row * recipe.structure.values[tile.value].dtype.itemsize + 2 * VECTOR_BYTES * (not tile.flat)
+        outer[-1:] = [rows + 8 * bool(tile.panel) for rows in outer[-1:]]
         total += (prod(outer) * row_bytes + VECTOR_BYTES) * stages.get(tile.value, 1) * passes
     for reduction in schedule.reductions:
         own = [axis for axis in schedule._leaves if axis.along == reduction.along]
@@ -68,6 +71,8 @@ def _shared_bytes(recipe: Recipe) -> int:
         match each.statement:
             case Store(Ref(tile), value) if tile.space == "shared":
                 total += padded_bytes(tile) * max(stages.get(value, 1), copies)  # type: ignore[call-overload]
+            case BulkCopy(target, prefetch=prefetch) if target.buffer.space == "shared":
+                total += padded_bytes(target.buffer) * max(prefetch.stages if prefetch else 1, copies) + _MBARRIER_BYTES
             case Exchange() as exchange:
                 total += sum(map(padded_bytes, _mailboxes(kernel, exchange))) * copies
     return total

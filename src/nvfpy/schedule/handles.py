@@ -72,3 +72,5 @@ class Reduction:
     commutative: bool
     state_bytes: int
     broadcast_back: bool  # Whether work along the row waits for the result.
+    factors: tuple[Access, ...] = ()  # If it is the stage's only one and sums the products of two loads: those.
+    suits_tensor_cores: bool = False

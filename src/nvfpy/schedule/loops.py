@@ -11,7 +11,7 @@ from nvfpy.schedule import rules
 from nvfpy.schedule.handles import Access, Axis
 from nvfpy.schedule.recipe import TILE, Align, Merge, Split
 from nvfpy.schedule.state import State
-from nvfpy.segment.stage import Number
+from nvfpy.segment.stage import Affine, Number
 
 MAX_UNROLLED = 1024  # Elements that one thread holds at a time.
 
@@ -20,13 +20,20 @@ class Loops(State):
     # Shaping the loops.
 
     def split(
-        self, axis: Axis, factor: int | None = None, *, parts: int | None = None, fixed: bool = True
+        self,
+        axis: Axis,
+        factor: int | None = None,
+        *,
+        parts: int | None = None,
+        fixed: bool = True,
+        exact: bool = False,
     ) -> tuple[Axis, Axis]:
         """Replace an axis by (outer, inner), the inner of extent `factor` or the outer of extent `parts`.
 
         It need not divide. With `fixed=False` the number is passed at launch, so one kernel serves all its values.
+        With `exact`, the extents that it does divide get a kernel of their own, which has no guard for it.
         """
-        return self._split(axis, factor, parts, fixed, axis._constant if isinstance(axis, Axis) else False)
+        return self._split(axis, factor, parts, fixed, bool(exact) or (isinstance(axis, Axis) and axis._constant))
 
     def _split(
         self, axis: Axis, factor: int | None, parts: int | None, fixed: bool, note_exact: bool
@@ -112,6 +119,13 @@ class Loops(State):
         for place, axis in zip(sorted(map(self._leaves.index, axes)), axes):
             self._leaves[place] = axis
 
+    def reverse(self, axis: Axis) -> None:
+        """Run a serial axis from its last step to its first. It stays serial."""
+        self._require_serial(axis, "reverse")
+        if ordered := rules.takes_elements_in_order(self, axis.along):
+            raise ScheduleError(f"cannot reverse {axis}: a {ordered.name} takes its elements in order")
+        self._backwards.append(axis)
+
     def align(self, axis: Axis, access: Access, width: int) -> Axis:
         """Shift an axis by each row's misalignment in `access`, and mask the edges, so that vectors are aligned."""
         self._require_free(axis, "align")
@@ -120,10 +134,10 @@ class Loops(State):
             raise ScheduleError(f"cannot align {axis} to the {access}: it must be an unsplit axis with stride 1 there")
         if any(isinstance(transform, Align) for transform in self._transforms):
             raise ScheduleError(f"cannot align {axis}: a schedule can align only one axis")
-        if any(reduction.along != axis.along for reduction in self.reductions):
-            raise ScheduleError(f"cannot align {axis}: a reduction runs across it, and needs its rows to line up")
         self._require_width(width, axis)
-        align = Align(axis._number, len(self._all), access._at, width)
+        crossed = any(reduction.along != axis.along for reduction in self.reductions)
+        at = self._by_phases(axis, access, width) if crossed else access._at
+        align = Align(axis._number, len(self._all), at, width)
         shifted = self._new_axis(
             axis.name + "a", axis.extent + width - 1, axis.along, axis._roots, axis._constant, align
         )
@@ -132,6 +146,19 @@ class Loops(State):
                 strides[shifted._number] = strides.pop(axis._number)
         self._replace([axis], [shifted], align)
         return shifted
+
+    def _by_phases(self, axis: Axis, access: Access, width: int) -> Affine:
+        """The access's address with each row in place of its phase. Rows `width` apart are misaligned alike."""
+        rows = [self._all[atom] for atom, _ in access._at.terms if isinstance(atom, int) and atom != axis._number]
+        split = rows[0]._used_by if len(rows) == 1 and rows[0].along != axis.along else None
+        phases = self._all[split.inner] if isinstance(split, Split) and split.sizes_inner else None
+        if phases is None or phases.role != "block" or not phases._constant or phases.extent % width:
+            raise ScheduleError(
+                f"cannot align {axis}: a reduction runs across it, and needs its rows to line up. "
+                f"For a matrix, first split the rows by {width} and bind the inner axis to blocks"
+            )
+        terms = [(atom if atom == axis._number else phases._number, stride) for atom, stride in access._at.terms]
+        return Affine(tuple(terms), access._at.offset)
 
     # Giving loops their roles.
 
@@ -188,6 +215,8 @@ class Loops(State):
         self._require_serial(axis, verb)
         if axis in self._alternating or any(axis is loop for loop, _ in self._ahead.values()):
             raise ScheduleError(f"cannot {verb} {axis}: its iterations already overlap; shape the loops first")
+        if axis in self._backwards:
+            raise ScheduleError(f"cannot {verb} {axis}: it is reversed; shape the loops first")
 
     def _require_serial(self, axis: Axis, verb: str) -> None:
         self._require_current(axis, verb)

@@ -13,6 +13,7 @@ from nvfpy.ir.kernel import (
     Prefetch,
 )
 from nvfpy.schedule.coordinates import Coordinates, Space
+from nvfpy.schedule.panel_tiles import BulkTile
 from nvfpy.schedule.recipe import TILE, Leaf, Recipe
 from nvfpy.schedule.shared_tiles import TileCopy
 from nvfpy.schedule.statements import Region, Step
@@ -39,7 +40,8 @@ class Placement:
         self.states: dict[int, Sequence[Expr]] = {}
         self.tiles = {tile.value: tile for tile in recipe.tiles}
         self.ahead = {each.value: Prefetch(self.space.variables[each.axis], each.stages) for each in recipe.ahead}
-        self.copies: dict[int, tuple[TileCopy, Region]] = {}
+        self.copies: dict[int, tuple[TileCopy | BulkTile, Region]] = {}
+        self.is_product = any(tile.zeros for tile in recipe.tiles)
         self.buffers = [
             Buffer(slot.name, slot.dtype, "global", self.space.size(slot.span, f"{slot.name}_size"), "tensor", number)
             for number, slot in enumerate(self.structure.tensors)

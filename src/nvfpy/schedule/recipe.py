@@ -10,7 +10,8 @@ from nvfpy.gpu import Gpu
 from nvfpy.ir.kernel import GridMethod
 from nvfpy.segment.stage import Affine, Size, Structure
 
-Role = Literal["serial", "unroll", "vector", "thread", "cluster", "block"]
+Role = Literal["serial", "unroll", "vector", "thread", "cluster", "block", "matrix"]
+Instruction = Literal["mma", "wgmma"]
 TILE: tuple[Role, ...] = ("unroll", "vector")
 PARALLEL: tuple[Role, ...] = ("thread", "cluster", "block")
 
@@ -55,12 +56,20 @@ class Leaf(NamedTuple):
     role: Role
 
 
+class Dimension(NamedTuple):
+    axis: int
+    stride: Size
+
+
 class SharedTile(NamedTuple):
     """A block's part of an access goes through shared memory.
 
     `axes` span the tile, slowest in global memory first. Threads copy `width` elements at a time. If `swizzle` is
     set, the tile's rows are permuted to spare its other users, which step by that much from lane to lane along the
     axis `across`, from bank conflicts. A `flat` tile is one contiguous run in global memory, and is copied as such.
+
+    With a `panel`, it is laid out as Hopper's engines and `ldmatrix` want it, in strips that many elements wide. With
+    `dimensions`, those of its tensor map, it is copied in bulk. A product's factors hold `zeros` past their edges.
     """
 
     value: int
@@ -69,6 +78,25 @@ class SharedTile(NamedTuple):
     across: int | None
     swizzle: int
     flat: bool
+    panel: int = 0
+    dimensions: tuple[Dimension, ...] = ()
+    zeros: bool = False
+
+
+class MatrixTile(NamedTuple):
+    """Tensor cores multiply the loads `left` and `right` over the axes `rows`, `columns` and `depth`.
+
+    `registers` are the leaves that number a thread's results, in the order that the instruction wants.
+    """
+
+    instruction: Instruction
+    left: int
+    right: int
+    rows: int
+    columns: int
+    depth: int
+    registers: tuple[int, ...]
+    lanes: tuple[int, ...]
 
 
 class Ahead(NamedTuple):
@@ -96,3 +124,14 @@ class Recipe:
     ahead: tuple[Ahead, ...] = ()
     alternating: tuple[int, ...] = ()  # Serial axes whose iterations take turns between two sets of shared buffers.
     tight: tuple[int, ...] = ()  # Padded axes that are known to need all of their steps.
+    backwards: tuple[int, ...] = ()  # Serial axes that run from their last step to their first.
+    matrix: MatrixTile | None = None
+
+    @property
+    def arch(self) -> str:
+        """Code with `wgmma` runs on Hopper alone, and has a target of its own."""
+        return self.gpu.arch + "a" * (self.matrix is not None and self.matrix.instruction == "wgmma")
+
+    @property
+    def has_loader(self) -> bool:
+        return any(tile.dimensions and tile.value == each.value for tile in self.tiles for each in self.ahead)

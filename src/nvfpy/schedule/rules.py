@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from nvfpy.errors import ScheduleError
-from nvfpy.gpu import WARP
+from nvfpy.gpu import MAX_THREADS, WARP
+from nvfpy.ir.matrices import WARP_GROUP
 from nvfpy.schedule.handles import Access, Axis, Reduction
 from nvfpy.schedule.recipe import TILE, Align, Split
 from nvfpy.schedule.state import State
@@ -136,6 +137,32 @@ def _open_faults(schedule: State) -> Iterator[str]:
     for load, (axis, _) in schedule._ahead.items():
         if why := why_not_ahead(schedule, load, axis):
             yield f"the {load} can no longer run ahead along {axis}: {why}"
+    yield from _faults_of_engines(schedule)
+
+
+def _faults_of_engines(schedule: State) -> Iterator[str]:
+    staged, matrix = schedule._staged, schedule._matrix
+    if matrix:
+        lanes = [axis._number for axis in schedule._leaves if axis.role == "thread"][-len(matrix.lanes) :]
+        if lanes != list(matrix.lanes):
+            yield "the threads that tensor_cores() made must stay the fastest, in their order"
+        if any(staged.get(factor) not in ("shared", "bulk") for factor in schedule.reductions[0].factors):
+            yield "tensor cores take both factors from shared memory"
+        if schedule._factored:
+            yield "tensor cores keep one accumulator for each result, so no axis can be factored"
+    loaded = {ahead for load, ahead in schedule._ahead.items() if staged.get(load) == "bulk"}
+    if not loaded:
+        return
+    if len(loaded) > 1 or min(stages for _, stages in loaded) < 2:
+        yield "bulk copies run ahead only through specialize_warps(), in one loop"
+    if any(axis.along and axis.role == "cluster" for axis in schedule._leaves):
+        yield "a loader takes no part in cluster barriers, so a cluster cannot share a reduction"
+    if any(reduction.broadcast_back or not reduction.along for reduction in schedule.reductions):
+        yield "a loader serves one pass along the rows, with no sums across them"
+    extra = WARP_GROUP if matrix and matrix.instruction == "wgmma" else WARP
+    threads = schedule.threads + extra
+    if threads % WARP or threads > MAX_THREADS or threads * schedule._resident_blocks > schedule.gpu.threads_per_sm:
+        yield f"a loader needs whole warps of workers, and room for its own {extra} threads beside them"
 
 
 def _row(schedule: State, reduction: Reduction) -> list[Axis]:

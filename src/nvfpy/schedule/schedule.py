@@ -8,7 +8,8 @@ from nvfpy.errors import ScheduleError
 from nvfpy.ir.kernel import GridMethod
 from nvfpy.schedule import rules
 from nvfpy.schedule.handles import Access, Axis, Reduction
-from nvfpy.schedule.loops import Loops
+from nvfpy.schedule.matrix_verbs import MatrixVerbs
+from nvfpy.schedule.panel_plans import why_not_in_bulk
 
 __all__ = ["Access", "Axis", "Reduction", "Schedule"]
 
@@ -16,7 +17,7 @@ _MAX_STAGES = 8
 _MAX_RESIDENT = 16
 
 
-class Schedule(Loops):
+class Schedule(MatrixVerbs):
     """How one stage's iteration space maps to loops, threads and blocks.
 
     It starts with one serial loop for each axis. Every verb checks its request at once and raises `ScheduleError`
@@ -25,14 +26,24 @@ class Schedule(Loops):
 
     # Where values live.
 
-    def stage(self, access: Access, memory: Literal["registers", "shared"]) -> None:
+    @property
+    def bulk_accesses(self) -> tuple[Access, ...]:
+        """The accesses whose arrays Hopper's copy engine can address."""
+        return tuple(access for access in self.accesses if not why_not_in_bulk(self, access))
+
+    def stage(self, access: Access, memory: Literal["registers", "shared", "bulk"]) -> None:
         """Keep a load in "registers" for all passes over a row, or move a block's tile through "shared" memory.
 
         A shared tile is copied with its own thread mapping, along whichever axis is contiguous in global memory.
+        A "bulk" tile is a shared tile that the copy engine (TMA) moves.
         """
         self._require_access(access)
-        if memory not in ("registers", "shared"):
-            raise ScheduleError(f"cannot stage the {access} in {memory!r}: choose 'registers' or 'shared'")
+        if memory not in ("registers", "shared", "bulk"):
+            raise ScheduleError(f"cannot stage the {access} in {memory!r}: choose 'registers' or 'shared', or 'bulk'")
+        if memory == "bulk" and (why := why_not_in_bulk(self, access)):
+            raise ScheduleError(
+                f"cannot copy the {access} in bulk: {why}. Those that can be: {list(self.bulk_accesses)}"
+            )
         if memory == "registers" and access.is_store:
             raise ScheduleError(f"cannot keep the {access} in registers: only loads are used again")
         if memory == "shared":
@@ -87,9 +98,18 @@ class Schedule(Loops):
                 )
         for load in chosen:
             self._require_shareable(load)
-        self._staged.update(dict.fromkeys(chosen, "shared"))
+        self._staged.update({load: "shared" for load in chosen if self._staged.get(load) != "bulk"})
         self._ahead.update(dict.fromkeys(chosen, (axis, stages)))
         self._requests.update(("circular_buffer", "loop_rotation"))
+
+    def specialize_warps(self, axis: Axis, *loads: Access, stages: int = 4) -> None:
+        """A circular buffer of bulk copies, which extra warps start. They run on into the next turn of outer loops."""
+        chosen = self._chosen_loads("specialise warps for", axis, loads)
+        for load in chosen:
+            if why := why_not_in_bulk(self, load):
+                raise ScheduleError(f"cannot give the {load} to a loader: {why}; circular_buffer() it instead")
+        self.circular_buffer(axis, *chosen, stages=stages)
+        self._staged.update(dict.fromkeys(chosen, "bulk"))
 
     def alternate(self, axis: Axis) -> None:
         """Let a serial axis's iterations use two sets of shared buffers in turn, which saves a barrier in each."""

@@ -100,7 +100,7 @@ class TileCopy:
 
     def fill(self, region: Region, wave: int) -> None:
         """Global to shared, all of the tile: past the edges it gets filler. It can be read from wave + 2 on."""
-        load = Load(self._moving, self._in_global, self._in_bounds, origin=self._origin)
+        load = Load(self._moving, self._in_global, self._in_bounds, origin=self._origin, zeros=self._tile.zeros)
         self._copy(load, Store(self._in_shared, self._moving, self._in_tile, origin=self._origin), region, wave)
 
     def drain(self, region: Region, wave: int, copies: tuple[Expr, ...]) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import gcd, prod
 
+from nvfpy.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from nvfpy.gpu import Gpu
 from nvfpy.ir.kernel import GridMethod
 from nvfpy.schedule.handles import Access, Axis, Reduction
-from nvfpy.schedule.recipe import Align, Merge, Role, Split, Transform
+from nvfpy.schedule.recipe import Align, MatrixTile, Merge, Role, Split, Transform
 from nvfpy.segment.stage import Affine, Compute, Draw, Fold, Part, Read, Stage, Window, Write, affines_of
 
 
@@ -42,9 +43,11 @@ class State:
         self._ahead: dict[Access, tuple[Axis, int]] = {}
         self._alternating: list[Axis] = []
         self._tight: list[int] = []
+        self._backwards: list[Axis] = []
         self._factored: list[Axis] = []
         self._grid_method: GridMethod = "last_block"
         self._resident_blocks = 0
+        self._matrix: MatrixTile | None = None
         self._requests: set[str] = set()
         self._layouts = {terms: dict(strides) for terms, strides in self._root_strides.items()}
         for access in self.accesses:
@@ -138,9 +141,22 @@ class State:
                 fold.combiner.commutative,
                 sum(dtype.itemsize for dtype in fold.combiner.dtypes),
                 position in awaited,
+                *self._describe_product(position, fold),
             )
             for position, fold in folds.items()
         )
+
+    def _describe_product(self, position: int, fold: Fold) -> tuple[tuple[Access, ...], bool]:
+        structure = self._stage.structure
+        reads = structure.factors(position) if self._may_be_product() else ()
+        factors = tuple(access for access in self.accesses if access._value in reads)
+        widened = [structure.values[operand].operands for operand in fold.operands]
+        on_tensor_cores = sorted(widened) == [(read,) for read in reads] and fold.dtype is FLOAT32
+        return factors, on_tensor_cores and {factor.dtype for factor in factors} in ({FLOAT16}, {BFLOAT16})
+
+    def _may_be_product(self) -> bool:
+        along = self._stage.structure.along
+        return sum(bool(access._axes & along) for access in self.accesses) == 2
 
     def _touches(self, access: Access) -> int:
         """The stage's axes that the access varies with, counting those that shift an aligned one."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
+from nvfpy.ir.bulk import BulkCopy
 from nvfpy.ir.expr import Expr, Var
 from nvfpy.ir.kernel import Load, Loop, Placed, Prefetch, Statement
 
@@ -57,7 +58,7 @@ class Region:
         start = len(self._pending)
         yield
         for place, item in enumerate(self._pending[start:] if prefetch else (), start):
-            if isinstance(item.statement, Load):
+            if isinstance(item.statement, Load | BulkCopy):
                 self._pending[place] = item._replace(statement=evolve(item.statement, prefetch=prefetch))
 
     def flush(self) -> None:

@@ -26,7 +26,7 @@ def plan_tile(schedule: State, access: Access) -> SharedTile:
         """Whether splits alone lead from the axis to leaves, all within a block."""
         if isinstance(split := axis._used_by, Split):
             return is_local(schedule._all[split.outer]) and is_local(schedule._all[split.inner])
-        return split is None and (axis.role in ("thread", *TILE) or axis not in schedule._leaves)
+        return split is None and (axis.role in ("thread", "matrix", *TILE) or axis not in schedule._leaves)
 
     spans: dict[Axis, list[Axis]] = {}
     for leaf in schedule._leaves:

@@ -10,6 +10,7 @@ from nvfpy.ir.kernel import (
     Load,
     Store,
 )
+from nvfpy.schedule.panel_tiles import BulkTile, PanelCopy
 from nvfpy.schedule.placement import Held, Placement
 from nvfpy.schedule.shared_tiles import TileCopy
 from nvfpy.schedule.statements import COMPUTES, LOADS, STORES, Region
@@ -17,20 +18,31 @@ from nvfpy.segment import stage as s
 
 
 class Transfers(Placement):
-    def tile_copy(self, position: int, value: s.Read | s.Write) -> TileCopy:
-        return TileCopy(
-            self.at, self.atom, self.tiles[position], value, self.buffers[value.tensor], self.thread, self.threads
-        )
+    def tile_copy(self, position: int, value: s.Read | s.Write) -> TileCopy | BulkTile:
+        tile = self.tiles[position]
+        shared = self.at, self.atom, tile, value, self.buffers[value.tensor], self.thread
+        if tile.dimensions:
+            return BulkTile(*shared, self.constant(self.product("cluster")) if self.is_common(value) else 1)
+        return (PanelCopy if tile.panel else TileCopy)(*shared, self.threads)
+
+    def is_common(self, value: s.Value) -> bool:
+        """Whether all blocks of a cluster have the same elements of the value."""
+        return not self.space.leaves(value.axes, "cluster")
+
+    def filled_tile(self, position: int, region: Region, wave: int) -> TileCopy | BulkTile:
+        value, ahead = self.values[position], self.ahead.get(position)
+        assert isinstance(value, s.Read)
+        if position not in self.copies:
+            self.copies[position] = self.tile_copy(position, value), region
+            with region.prefetching(ahead and ahead._replace(common=self.is_common(value))):
+                self.copies[position][0].fill(region, wave)
+        return self.copies[position][0]
 
     def read(self, position: int, value: s.Read, region: Region, wave: int) -> None:
         source, mask = Ref(self.buffers[value.tensor], *self.at.terms(value.at)), self.mask(value.axes, value.at)
         prefetch = self.ahead.get(position)
         if position in self.tiles:
-            if position not in self.copies:
-                self.copies[position] = self.tile_copy(position, value), region
-                with region.prefetching(prefetch):
-                    self.copies[position][0].fill(region, wave)
-            copy = self.copies[position][0]
+            copy = self.filled_tile(position, region, wave)
             source, mask, wave, prefetch = copy.own_element, copy.own_mask, wave + 2, None
         var = Var(f"{value.origin.name}_in", value.dtype)
         load = Load(var, source, mask, origin=value.origin, prefetch=prefetch)

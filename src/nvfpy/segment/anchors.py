@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nvfpy.graph.nodes import Concat, Elementwise, Gather, Input, Node, Reduce, Result, Scan, Scatter, Update, View
+from nvfpy.segment.products import factors_of, is_free
 
 MAX_INLINED_PIECES = 4  # Each piece of an inlined concat costs every element a masked load.
 _MAX_OPS = 400
@@ -33,16 +34,10 @@ def is_piecewise(node: Node) -> bool:
     return isinstance(node, Scatter) or (isinstance(node, Concat) and len(node.operands) > MAX_INLINED_PIECES)
 
 
-def _is_free(node: Node) -> bool:
-    """Views and widening casts are never worth storing: their operand is no bigger."""
-    if isinstance(node, Elementwise):
-        return node.op.name == "cast" and node.operands[0].dtype.itemsize < node.dtype.itemsize
-    return isinstance(node, View)
-
-
 def choose_anchors(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
-    """`nodes` is in dependence order. Inputs and the parts of reductions and scans are anchors too."""
+    """`nodes` is in dependence order. Inputs, reductions, scans and the factors of matrix products are anchors too."""
     anchors = required | {n for n in nodes if isinstance(n, Input | Reduce | Scan | Result) or is_piecewise(n)}
+    anchors.update(factor for node in nodes if type(node) is Reduce for factor in factors_of(node))
     contexts = _demand(nodes, anchors)
     users = Counter([operand for node in nodes for operand in set(node.operands)])
     inlined: dict[Node, _Inlined] = {}
@@ -50,7 +45,7 @@ def choose_anchors(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
         if node not in anchors:
             own = inlined[node] = _inline(node, inlined, users, contexts)
             too_big = own.ops > _MAX_OPS or len(own.arrays) > _MAX_ARRAYS or own.view_depth > _MAX_VIEW_DEPTH
-            if not too_big and (_is_free(node) or not _repeats_dearly(node, own, contexts[node])):
+            if not too_big and (is_free(node) or not _repeats_dearly(node, own, contexts[node])):
                 continue
             anchors.add(node)
         inlined[node] = _Inlined(1, 1, frozenset((node,)), 0)
@@ -64,7 +59,7 @@ def _demand(nodes: Sequence[Node], anchors: set[Node]) -> dict[Node, list[int]]:
         places = wanted[node]
         if node in anchors:
             places = {node.serial: node.size}
-        elif len(places) > _MAX_CONTEXTS or (len(places) > 1 and not _is_free(node)):
+        elif len(places) > _MAX_CONTEXTS or (len(places) > 1 and not is_free(node)):
             places = {node.serial: max(node.size, *places.values())}
         if isinstance(node, Concat | Update | Gather) or (isinstance(node, View) and not node.is_reshape):
             places = {hash((place, node.serial)): count for place, count in places.items()}

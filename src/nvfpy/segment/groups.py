@@ -12,6 +12,7 @@ from nvfpy.gpu import Gpu
 from nvfpy.graph.nodes import Node, Reduce, Result, Scan, Scatter
 from nvfpy.segment import forms, limits
 from nvfpy.segment.forms import ORIGIN, Base, Digit, Form
+from nvfpy.segment.products import factors_of
 from nvfpy.segment.tasks import ALONG, ROW, Task
 from nvfpy.segment.tensors import Tensor
 
@@ -38,6 +39,7 @@ class Group:
     closed: str = ""  # Why nothing may join, if so.
     column_sums: int = 0  # Accumulators per column, for reductions across the rows.
     broadcasts_back: bool = False  # Whether work along a row needs a result of that row.
+    is_product: bool = False
 
     @classmethod
     def of(cls, task: Task, homes: Mapping[Node, Tensor]) -> Group:
@@ -45,6 +47,7 @@ class Group:
         for node, form in task.reads:
             reads.setdefault(node, []).append((task, form))
         group = cls(task.rows, task.length, {task.node: task}, reads, len(task.entries), _runs_along(task, homes))
+        group.is_product = bool(factors_of(task.node))
         if isinstance(task.node, Scatter):
             group.closed = "a scatter must finish before anything reads it"
         return group
@@ -162,6 +165,8 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
     rows, columns, full = host.level(ROW), host.level(ALONG), host.level(ROW, ALONG)
     spans = _covered(variables[ROW], guest.rows), _covered(variables[ALONG], guest.length)
     column_sums = host.column_sums + guest.column_sums
+    if guest.is_product or (host.is_product and (guest.length > 1 or spans[0] != rows)):
+        raise Refusal("a matrix product shares its kernel only with elementwise work on its result")
     if guest.length == 1:
         if spans[0] not in (rows, columns, full):
             raise mismatch

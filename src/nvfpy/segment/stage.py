@@ -175,6 +175,20 @@ class Structure:
                     stack.append(operand)
         return sorted(found)
 
+    def factors(self, fold: int) -> tuple[int, ...]:
+        """The two reads whose products a fold sums, if they serve nothing else and it is the only fold."""
+        values, total = self.values, self.values[fold]
+        if not isinstance(total, Fold) or total.running or total.combiner.family not in ("dot", "sum"):
+            return ()
+        terms = self.needs(list(total.operands))
+        reads = tuple(at for at in terms if isinstance(values[at], Read))
+        ops = [getattr(getattr(values[at], "op", None), "name", None) for at in terms if at not in reads]
+        if len(reads) != 2 or [op for op in ops if op != "cast"] != ["multiply"] * (total.combiner.family == "sum"):
+            return ()
+        rest = [value for at, value in enumerate(values) if at != fold and at not in terms]
+        is_alone = not any(isinstance(value, Fold) or value.axes & self.along for value in rest)
+        return reads if is_alone and all(values[at].axes & self.along == total.over for at in reads) else ()
+
 
 @define(eq=False)
 class Stage:

@@ -3,34 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from nvfpy.dtypes import INDEX
 from nvfpy.errors import IndexOutOfRange, SimulationError
-from nvfpy.gpu import WARP
+from nvfpy.gpu import REGISTERS_PER_SM, WARP
+from nvfpy.ir import bulk, matrices
 from nvfpy.ir import kernel as ir
 from nvfpy.ir.numerics import index_in_range
-from nvfpy.ir.ptx import meaning_of
 from nvfpy.ir.text import show
-from nvfpy.sim.accesses import Accesses
 from nvfpy.sim.exchange import exchange, survivors
 from nvfpy.sim.memory import Fault
-from nvfpy.sim.threads import Lanes
+from nvfpy.sim.tensor_cores import TensorCores
+from nvfpy.sim.threads import Lanes, Launch
 
 
-class Batch(Accesses):
-    def run_kernel(self, body: ir.Body) -> Iterator[ir.Wait]:
-        yield from self.run(body)
-        if self.in_flight:
+class Batch(TensorCores):
+    def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
+        super().__init__(launch, first_block, blocks)
+        self.roles: list[Iterator[ir.Statement]] = []
+        self.departed: Lanes = None  # The threads that have taken a role of their own.
+
+    def run_kernel(self, body: ir.Body) -> Iterator[ir.Statement]:
+        """Runs each role until it has to wait. Yields whenever none can go on."""
+        self.roles.append(self.run(body))
+        while self.roles:
+            before = self.launch.waits_passed, list(self.roles)
+            waits = {role: next(role, None) for role in before[1]}
+            self.roles[:] = [role for role in self.roles if waits.get(role, True) is not None]
+            if self.roles and (len(self.roles) == 1 or before == (self.launch.waits_passed, self.roles)):
+                yield next(filter(None, reversed(waits.values())), body[0])
+        loading = any(barrier.incoming for barrier in self.mbarriers.values())
+        if self.in_flight or loading or (self.started and "async_waited" in self.launch.promises):
             raise SimulationError(f"kernel {self.launch.kernel.name} ends with asynchronous copies in flight")
 
-    def run(self, body: ir.Body, active: Lanes = None) -> Iterator[ir.Wait]:
+    def run(self, body: ir.Body, active: Lanes = None) -> Iterator[ir.Statement]:
         """Yields whenever a wait is not yet satisfied."""
         for statement in body:
             try:
                 self.active = self.enclosing = active
+                if type(statement) is ir.If and bulk.role_of(statement):
+                    active = self.fork(statement)
+                    continue
                 for condition in getattr(statement, "mask", ()):
                     self.active = self.narrowed(self.active, self.value(condition))
                 step = _STEPS.get(type(statement))
@@ -45,6 +62,24 @@ class Batch(Accesses):
                 where = f"\n  from {origin}" if origin.file else ""
                 text = show(statement).splitlines()[0]
                 raise SimulationError(f"{fault}\n  in kernel {self.launch.kernel.name}: {text}{where}") from None
+
+    def fork(self, branch: ir.If) -> Lanes:
+        """Start a role, with variables of its own, and give the threads that go on."""
+        self.departed = self.narrowed(self.active, self.value(branch.condition))
+        if self.departed is None or self.active is not None:
+            raise Fault("a role must take some of a block's warps, at the top level of the kernel")
+        role = copy(self)
+        role.values, role.registers, role.has_role = dict(self.values), {}, True
+        self.roles.insert(0, role.run(branch.body[:-1], self.departed))
+        return ~self.departed
+
+    def set_registers(self, change: bulk.SetRegisters) -> None:
+        self.require_capability(90, "setmaxnreg", most=90)
+        self.require_together(matrices.WARP_GROUP, "change of registers")
+        kernel = self.launch.kernel
+        wanted = change.count * self.workers * kernel.resident_blocks
+        if change.count % 8 or not kernel.resident_blocks or wanted > REGISTERS_PER_SM:
+            raise Fault(f"threads cannot be sure to get {change.count} registers")
 
     def assign(self, statement: ir.Assign) -> None:
         if not self.idle:
@@ -65,13 +100,21 @@ class Batch(Accesses):
         self.values[shuffle.target] = np.broadcast_to(self.value(shuffle.value), (self.size,))[source]
 
     def barrier(self, barrier: ir.Barrier) -> None:
-        if barrier.scope not in ("block", "cluster"):
-            raise Fault(f"the simulator has no {barrier.scope} barrier")
+        if barrier.scope == "warp":  # It is credited with no order but that before one lane's arrival on an mbarrier.
+            self.require_together(WARP, "barrier")
+            return
+        if barrier.scope not in ("block", "cluster") or self.has_role:
+            raise Fault(f"the simulator has no {barrier.scope} barrier here")
+        if self.departed is not None and self.active is not None and barrier.scope == "block":
+            goes_on = self.active.reshape(-1, self.threads).any(axis=1)
+            self.active = self.active | self.departed & goes_on[self.local_block]
         blocks = self.launch.kernel.cluster if barrier.scope == "cluster" else 1
         reached = np.repeat(self.require_together(self.threads * blocks, "barrier"), blocks)
         self.cluster_has_started |= barrier.scope == "cluster" and barrier.half != "arrive"
         if barrier.half is None:
             self.ordering.barrier(self.block[:: self.threads][reached], whole_cluster=barrier.scope == "cluster")
+            for memory in self.shared.values():
+                memory.pass_barrier()
 
     def check(self, check: ir.Check) -> None:
         if not self.idle:
@@ -86,18 +129,18 @@ class Batch(Accesses):
     def clock(self, clock: ir.Clock) -> None:
         self.values[clock.target] = np.int64(0)  # No time passes here.
 
-    def asm(self, asm: ir.Asm) -> None:
-        if (meaning := meaning_of(asm)) is None:
+    def asm(self, asm: ir.Asm) -> Iterator[ir.Statement] | None:
+        if asm.meaning is None:
             raise Fault("the simulator does not know this instruction")
-        _STEPS[type(meaning)](self, meaning)
+        return _STEPS[type(asm.meaning)](self, asm.meaning)
 
-    def loop(self, loop: ir.For) -> Iterator[ir.Wait]:
+    def loop(self, loop: ir.For) -> Iterator[ir.Statement]:
         active, extent = self.active, self.value(loop.extent)
         for index in np.arange(self.of_active(extent).max() if np.ndim(extent) else extent, dtype=INDEX.numpy):
             self.values[loop.index] = index
             yield from self.run(loop.body, self.narrowed(active, index < extent) if np.ndim(extent) else active)
 
-    def branch(self, branch: ir.If) -> Iterator[ir.Wait]:
+    def branch(self, branch: ir.If) -> Iterator[ir.Statement]:
         active, condition = self.active, self.value(branch.condition)
         for body, taken in ((branch.body, condition), (branch.orelse, ~condition)):
             lanes = self.narrowed(active, taken)
@@ -126,4 +169,15 @@ _STEPS: dict[type, Any] = {
     ir.Allocate: Batch.allocate,
     ir.For: Batch.loop,
     ir.If: Batch.branch,
+    bulk.BulkCopy: Batch.bulk_copy,
+    bulk.MbarrierInit: Batch.mbarrier_init,
+    bulk.MbarrierInvalidate: Batch.mbarrier_invalidate,
+    bulk.MbarrierArrive: Batch.mbarrier_arrive,
+    bulk.MbarrierWait: Batch.mbarrier_wait,
+    bulk.ProxyFence: Batch.proxy_fence,
+    bulk.SetRegisters: Batch.set_registers,
+    matrices.MatrixLoad: Batch.matrix_load,
+    matrices.Mma: Batch.mma,
+    matrices.GroupMma: Batch.group_mma,
+    matrices.MatrixFence: Batch.matrix_fence,
 }

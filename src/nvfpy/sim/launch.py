@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from nvfpy.codegen.interface import evaluate, formula_of, pieces_of
 from nvfpy.counters import COUNTERS
 from nvfpy.errors import SimulationError
+from nvfpy.ir.bulk import tensor_maps
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.expr import Buffer, Param, Var
-from nvfpy.ir.kernel import KernelIR, Pieces, Poll, Wait
+from nvfpy.ir.kernel import KernelIR, Pieces, Poll, Statement, Wait
 from nvfpy.ir.text import show
 from nvfpy.ir.traverse import walk
 from nvfpy.profiling import print_profile
@@ -24,7 +24,9 @@ from nvfpy.sim.ordering import Ordering
 from nvfpy.sim.report import KernelCounters
 from nvfpy.sim.threads import Launch
 
-ALL_PROMISES = frozenset({"nested", "communicated", "allocated", "raw_synced", "war_synced", "one_writer"})
+ALL_PROMISES = frozenset(
+    {"nested", "communicated", "allocated", "raw_synced", "war_synced", "async_waited", "one_writer"}
+)
 
 _BATCH_THREADS = 16384
 _RESIDENT_BLOCKS = 3  # Few, so that a block that waits for one that may not have started shows as a deadlock.
@@ -64,7 +66,8 @@ def _run_piece(
     parameters: dict[Var, Any] = {}
     memory: dict[Buffer, Memory] = {}
     reads, writes = effects_of(piece.body)
-    for used in reads | writes:
+    in_maps = [part.uses for each in tensor_maps(piece.body) for part in (each.offset, *each.extents, *each.strides)]
+    for used in reads.union(writes, *in_maps):
         if isinstance(used, Param):
             number = evaluate(formula_of(used), stage.numbers)
             parameters[used] = used.dtype.numpy.type(scalars[number[0]] if isinstance(number, tuple) else number)
@@ -87,7 +90,7 @@ def _run_piece(
         size = max(_BATCH_THREADS // (kernel.threads * kernel.cluster), 1) * kernel.cluster
         size = max(size, blocks) if any(map(crosses_blocks, statements)) else size
         for first in range(0, blocks, size):
-            deque(Batch(launch, first, min(size, blocks - first)).run_kernel(piece.body), maxlen=0)
+            _interleave(iter([Batch(launch, first, min(size, blocks - first)).run_kernel(piece.body)]), launch)
     for buffer, each in memory.items():
         each.watch(None)
         if buffer.role == "semaphore" and each.data.any():
@@ -99,13 +102,13 @@ def _run_piece(
                 counters.runs_of[label] += runs
 
 
-def _interleave(waiting: Iterator[Iterator[Wait]], launch: Launch) -> None:
+def _interleave(waiting: Iterator[Iterator[Statement]], launch: Launch) -> None:
     """Keep a few blocks resident, and run each until it ends or has to wait.
 
     A cooperative launch has as many as the kernel's launch bounds guarantee.
     """
     kernel = launch.kernel
-    resident: list[Iterator[Wait]] = []
+    resident: list[Iterator[Statement]] = []
     room = kernel.gpu.multiprocessors * max(kernel.resident_blocks, 1) if kernel.cooperative else _RESIDENT_BLOCKS
     while True:
         before = len(resident), launch.waits_passed

@@ -6,6 +6,8 @@ import numpy as np
 
 from nvfpy.sim.ordering import MANY_BLOCKS, NOBODY, Ordering
 
+_FENCED = -2
+
 
 class Fault(Exception):
     """A thread did something that a GPU might not survive. The interpreter adds which statement it was."""
@@ -25,6 +27,7 @@ class Memory:
         self.written = None if filled else np.zeros(len(data), bool)
         self._busy: np.ndarray | None = None  # How many asynchronous copies use each element,
         self._incoming: np.ndarray | None = None  # and whether one is writing it.
+        self._unfenced: np.ndarray | None = None  # The thread that wrote each element, until it has fenced that.
         self.watch(None)
 
     def watch(self, ordering: Ordering | None, reads: bool = True, by_block: bool = False) -> None:
@@ -90,6 +93,36 @@ class Memory:
         self.data[at] = values
         if self.written is not None:
             self.written[at] = True
+        if self._unfenced is not None:
+            self._unfenced[at] = threads
+
+    def watch_fences(self) -> None:
+        """From now on, tell which writes the copy engine and the tensor cores can see."""
+        self._unfenced = np.full(len(self.data), NOBODY, np.int64)
+
+    def fence(self, threads: np.ndarray) -> None:
+        if self._unfenced is not None:
+            self._unfenced[np.isin(self._unfenced, threads)] = _FENCED
+
+    def pass_barrier(self) -> None:
+        if self._unfenced is not None:
+            self._unfenced[self._unfenced == _FENCED] = NOBODY
+
+    def require_fenced(self, at: np.ndarray) -> None:
+        if self._unfenced is not None and (self._unfenced[at] != NOBODY).any():
+            raise Fault(f"asynchronous read of {self.name} without a proxy fence, then a barrier, after its writes")
+
+    def forget_accesses(self, at: np.ndarray) -> None:
+        for stamps in filter(None, (self._reads, self._writes)):
+            stamps.thread[at] = NOBODY
+
+    def land(self, at: np.ndarray, seen_by: int | None) -> None:
+        """A bulk load's elements have arrived, for one thread or for all of the block."""
+        self.forget_accesses(at)
+        if seen_by is not None:
+            self.write(at, self.data[at], np.full(len(at), seen_by))
+        if self._unfenced is not None:
+            self._unfenced[at] = NOBODY
 
     def destroy(self, at: np.ndarray, threads: np.ndarray) -> None:
         """Another buffer at the same addresses is written."""

@@ -50,6 +50,8 @@ class Threads:
         }
         self.registers: dict[Buffer, list[Any]] = {}
         self.partly_set: dict[tuple[Buffer, int], np.ndarray] = {}  # The threads in which a register has a value.
+        self.busy_registers: dict[Buffer, np.ndarray] = {}  # How many matrix products each thread has running on them.
+        self.fenced_registers: set[Buffer] = set()  # Not written since the last matrix fence.
         self.enclosing: Lanes = None  # The threads that reach the current statement,
         self.active: Lanes = None  # and those of them for which its mask holds.
 
@@ -117,6 +119,8 @@ class Threads:
             raise Fault(f"register array {buffer.name} is indexed by a value that differs between threads")
         if not 0 <= offset <= len(self.registers[buffer]) - width:
             raise Fault(f"out-of-bounds access to register {buffer.name}[{offset}]")
+        if buffer in self.busy_registers and self.of_active(self.busy_registers[buffer]).any():
+            raise Fault(f"access to {buffer.name} while a matrix product is still using it")
         return buffer, int(offset)
 
     def get(self, buffer: Buffer, offset: int) -> Any:
@@ -131,13 +135,17 @@ class Threads:
             self.values[target] = value
             return
         buffer, offset = self.register(target, step + 1)
-        place = buffer, offset + step
-        old, had = self.registers[buffer][offset + step], self.partly_set.pop(place, None)
+        self.fenced_registers.discard(buffer)
+        self.put_at(buffer, offset + step, value, lanes)
+
+    def put_at(self, buffer: Buffer, offset: int, value: Any, lanes: Lanes) -> None:
+        place = buffer, offset
+        old, had = self.registers[buffer][offset], self.partly_set.pop(place, None)
         if lanes is not None:
             if old is None or had is not None:
                 self.partly_set[place] = lanes if old is None else lanes | had
             value = value if old is None else np.where(lanes, value, old)
-        self.registers[buffer][offset + step] = value
+        self.registers[buffer][offset] = value
 
     def require_unplaced(self, buffer: Buffer) -> None:
         """Until `allocation` has run, a buffer comes to be where it is first used."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from nvfpy.schedule.heuristics.columns import columns
 from nvfpy.schedule.heuristics.plain import plain
 from nvfpy.schedule.heuristics.pointwise import pointwise
+from nvfpy.schedule.heuristics.products import products
 from nvfpy.schedule.heuristics.rows import rows
 from nvfpy.schedule.heuristics.rows_and_columns import rows_and_columns
 from nvfpy.schedule.heuristics.scans import scans
@@ -15,6 +16,7 @@ FAMILIES: tuple[Callable[[Schedule], bool], ...] = (
     transposes,
     pointwise,
     scans,
+    products,
     rows_and_columns,
     rows,
     columns,

@@ -5,6 +5,7 @@ If the results are needed again, a block or a cluster keeps a strip of whole col
 
 from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
+    WORTH_TAILORING,
     across,
     along,
     by_stride,
@@ -31,9 +32,10 @@ _FEWEST_LANES = 8
 _FEWEST_BLOCKS = 64
 _RESIDENT_THREADS = 1024  # On a multiprocessor, with the registers that these kernels take.
 _SHORT = 1024  # Rows.
+_FEW_VECTORS = 2048
 _FEW_STEPS = 8
 _EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
-_LAST_BLOCK_BYTES = 1 << 17  # Of partial results. One block takes longer over more than a second kernel does.
+_LAST_BLOCK_BYTES = 160 << 10  # Of partial results. One block takes longer over more than a second kernel does.
 _STRIP_BYTES = 128  # Wide, where the strip fits on chip;
 _SECTOR_BYTES = 32  # and at the least.
 _BYTES = 64  # In flight for each thread.
@@ -83,30 +85,34 @@ def _state_bytes(s: Schedule) -> int:
 
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
-    unroll = min(clamp(_BYTES // vector, 1, 16), power_of_two_above(down.extent))
+    is_short = down.extent <= _SHORT
+    # While idle threads cost nothing, one kernel serves all short columns.
+    height = _SHORT if is_short and batches * vectors.extent <= _FEW_VECTORS else power_of_two_above(down.extent)
+    unroll = min(clamp(_BYTES // vector, 1, 8 if is_short else 16), height)
     threads, strips = _THREADS, []
-    if vectors.extent <= (_FEWEST_LANES if down.extent <= _SHORT else 2 * _LANES):
+    if vectors.extent <= (_FEWEST_LANES if is_short else 2 * _LANES):
         lanes, threads = vectors.extent, 2 * _THREADS  # One strip, so that loads are contiguous from row to row.
         s.bind(vectors, "thread")
     else:
-        lanes = max(_LANES, min(_THREADS * 2 * unroll // power_of_two_above(down.extent), _THREADS))
+        lanes = max(_LANES, min(_THREADS * 2 * unroll // height, _THREADS))
         lanes = min(lanes, power_of_two_above(vectors.extent))
         # Narrower strips fill the GPU without the blocks having to share a column, which takes longer.
-        while (
-            lanes > _FEWEST_LANES and down.extent <= _SHORT and batches * vectors.extent < lanes * s.gpu.multiprocessors
-        ):
+        while lanes > _FEWEST_LANES and is_short and batches * vectors.extent < lanes * s.gpu.multiprocessors:
             lanes //= 2
         strips = [peel(s, vectors, ("thread", lanes))]
     # The last block's gathering takes as much shared memory again.
     threads = min(threads, min(_EXCHANGE_BYTES, s.gpu.shared_bytes * 15 // 32) // _state_bytes(s))
-    depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(down.extent, unroll)))
+    depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
     resident = _RESIDENT_THREADS * (2 if _state_bytes(s) <= 8 else 1)
     slots = s.gpu.multiprocessors * max(min(resident, s.gpu.threads_per_sm) // (lanes * depth), 1)
-    if steps.extent > _FEW_STEPS:
-        blocks = share_among_blocks(s, steps, batches * extent(strips), slots, lanes * depth * unroll * vector)
-        if blocks * lanes * _state_bytes(s) > _LAST_BLOCK_BYTES:
-            s.across_blocks("second_kernel")
+    results, step_bytes = batches * extent(strips), lanes * depth * unroll * vector
+    most = max(_LAST_BLOCK_BYTES // (lanes * _state_bytes(s)), 1)
+    if results * steps.extent * step_bytes < WORTH_TAILORING:  # A second launch costs more than more blocks gain.
+        slots = min(slots, most * results)
+    shares = not is_short or (batches * vectors.extent > _FEW_VECTORS and steps.extent > _FEW_STEPS)
+    if shares and share_among_blocks(s, steps, results, slots, step_bytes) > most:
+        s.across_blocks("second_kernel")
     return strips
 
 

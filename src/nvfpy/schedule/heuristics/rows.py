@@ -12,6 +12,7 @@ from math import gcd
 from nvfpy.gpu import VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
+    WORTH_TAILORING,
     across,
     along,
     by_stride,
@@ -76,8 +77,9 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     vector = max(width * load_bytes(loads), 4 * len(loads), 1)  # A narrow scalar still takes a whole register.
     waits = any(each.broadcast_back for each in s.reductions)
     by_choice = clamp(_BYTES // vector, 1, 8)
+    tailored = count * row.extent * width >= WORTH_TAILORING
     # A quarter more, rather than twice the threads for a row just over a power of two.
-    threads = power_of_two_above(ceil_div(row.extent, by_choice + by_choice // 4))
+    threads = power_of_two_above(ceil_div(row.extent, by_choice + by_choice // 4 * tailored))
     threads = clamp(threads, min(_MIN_LANES, power_of_two_below(row.extent)), _MAX_THREADS)
     cluster = 1
     if waits and row.extent * vector > threads * _MORE_BYTES and s.gpu.max_cluster > 1:
@@ -86,13 +88,13 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     in_shared = each * vector > _MOST_BYTES and row.extent * vector <= s.gpu.shared_bytes - 4096 and cluster == 1
 
     if waits and (each * vector <= _MOST_BYTES or in_shared):
-        each = _cover_row(s, row, each, by_choice, cluster, threads)
+        each = _cover_row(s, row, each, by_choice, cluster, threads, tailored)
         for load in loads:
             s.stage(load, "shared" if in_shared and load.is_plain else "registers")
         if each * width > _UNPACKED:
             s.magic_zero("values")
-    elif each * vector <= _MORE_BYTES and each < 2 * by_choice:
-        each = _cover_row(s, row, each, by_choice, cluster, threads)
+    elif each * vector <= _MORE_BYTES and each < 2 * by_choice and (count > 1 or threads < WARP):
+        each = _cover_row(s, row, each, by_choice, cluster, threads, tailored)
     else:
         steps = peel(s, row, ("unroll", by_choice), ("cluster", cluster), ("thread", _MAX_THREADS))
         if not waits:
@@ -111,13 +113,15 @@ def _cluster_for(s: Schedule, row_bytes: int) -> tuple[int, int]:
     return min(ceil_div(row_bytes, threads * _MORE_BYTES), s.gpu.max_cluster), threads
 
 
-def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int) -> int:
+def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int, tailored: bool) -> int:
     """Returns the vectors that a thread takes. The kernel knows what it can of the length, and still serves many."""
     tight = each > by_choice
-    if row.extent == each * cluster * threads:
+    if tailored and row.extent == each * cluster * threads:
         s.specialize(row)
     elif threads >= WARP:
         each = max(each, by_choice)
+    elif not (tailored or tight):
+        each = min(power_of_two_above(each), by_choice)
     cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=tight)
     return each
 
@@ -136,7 +140,8 @@ def _in_order(s: Schedule, row: Axis, count: int) -> int:
 
 
 def _is_short_and_odd(all_rows: Axis, row: Axis, big: list[Access]) -> bool:
-    if row.extent >= _SHORT or all_rows.extent * row.extent < FILLS_THE_GPU // 16 or len(big) > 4:
+    fewest = FILLS_THE_GPU // 16 if row.extent <= 4 * WARP else 4 * FILLS_THE_GPU  # Each length takes a kernel.
+    if row.extent >= _SHORT or all_rows.extent * row.extent < fewest or len(big) > 4:
         return False
     contiguous = all(
         access.is_plain and access.stride(row) == 1 and is_seamless(access, all_rows, row) for access in big

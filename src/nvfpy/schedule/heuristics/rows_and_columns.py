@@ -9,6 +9,7 @@ from nvfpy.schedule.heuristics.common import (
     across,
     along,
     by_stride,
+    can_align,
     ceil_div,
     clamp,
     cover,
@@ -26,24 +27,37 @@ from nvfpy.schedule.schedule import Schedule
 _THREADS = 256
 _MAX_THREADS = 512
 _COLUMNS = 16  # For each thread, by choice.
+_SUM_BYTES = 128
 _REGISTERS = 128
 _BYTES = 64  # In flight for each thread.
+_PHASED_ROWS = 256
 _MIN_STEPS = 4  # Of a block's walk, so that its sums are small beside its rows.
 
 
 def rows_and_columns(s: Schedule) -> bool:
     if all(each.along for each in s.reductions):
         return False
-    big = streams(s)
+    big, original = streams(s), s.axes
     *outer, inner = join_seamless(s, by_stride(along(s), big[0]))
-    width = vector_width(s, big, inner)
-    width = min([natural_width(access, inner, width) for access in big if access.stride(inner) == 1], default=1)
+    all_rows = s.merge(*by_stride(across(s), big[0]))
+    widest = vector_width(s, big, inner)
+    width = min([natural_width(access, inner, widest) for access in big if access.stride(inner) == 1], default=1)
+    phases = 1
+    is_matrix = len(original) == 2 and all(access.is_plain and access.stride(inner) == 1 for access in big)
+    if width < widest and is_matrix and can_align(inner, big[0], original, widest) and all_rows.extent >= _PHASED_ROWS:
+        # Each block takes rows that are misaligned alike, so its threads still own the same columns in all of them.
+        phases = width = widest
+        all_rows, phase = s.split(all_rows, phases)
+        s.specialize(phase)
+        s.bind(phase, "block")
+        inner = s.align(inner, big[0], width)
     row = s.merge(*outer, s.vectorize(inner, width))
     sums = sum(each.state_bytes for each in s.reductions if not each.along)
-    by_choice = max(min(_COLUMNS, 128 // sums, 128 // load_bytes(big)) // width, 1)
+    by_choice = max(min(_COLUMNS, _SUM_BYTES // sums, _SUM_BYTES // load_bytes(big)) // width, 1)
     lanes = max(power_of_two_above(ceil_div(row.extent, by_choice)), min(8, power_of_two_below(row.extent)))
-    threads = min(lanes, _MAX_THREADS)
-    cluster = min(lanes // threads, s.gpu.max_cluster)
+    cluster = clamp(ceil_div(row.extent, by_choice * _MAX_THREADS), 1, s.gpu.max_cluster)
+    # No more warps than the row needs: idle ones would take registers from blocks that have loads in flight.
+    threads = min(lanes, ceil_div(row.extent, by_choice * cluster * WARP) * WARP, _MAX_THREADS)
     each = ceil_div(row.extent, threads * cluster)
     if row.extent == each * cluster * threads:
         s.specialize(row)
@@ -51,11 +65,11 @@ def rows_and_columns(s: Schedule) -> bool:
 
     side_by_side = max(_THREADS // threads, 1)
     at_once = clamp(_BYTES // (each * width * load_bytes(big)), 1, 4)
-    steps = peel(s, s.merge(*by_stride(across(s), big[0])), ("unroll", at_once), ("thread", side_by_side))
+    steps = peel(s, all_rows, ("unroll", at_once), ("thread", side_by_side))
     resident = min(REGISTERS_PER_SM // _REGISTERS, s.gpu.threads_per_sm) // s.threads
     # Clusters cannot straddle groups of multiprocessors, which leaves a few of those unused.
     slots = s.gpu.multiprocessors * resident if cluster <= 2 else s.gpu.multiprocessors * resident * 7 // 8
-    blocks = clamp(steps.extent // _MIN_STEPS, 1, max(slots // cluster, 1))
+    blocks = clamp(steps.extent // _MIN_STEPS, 1, max(slots // (cluster * phases), 1))
     if blocks > 1:
         steps, spread = s.split(steps, blocks, fixed=False)
         s.bind(spread, "block")

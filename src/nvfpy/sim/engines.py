@@ -1,0 +1,91 @@
+"""What the copy engine and the tensor cores share: swizzled addresses, commit groups and the proxy fence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nvfpy.ir import kernel as ir
+from nvfpy.ir.bulk import ProxyFence
+from nvfpy.ir.collectives import constant
+from nvfpy.ir.expr import Ref
+from nvfpy.sim.accesses import Accesses
+from nvfpy.sim.memory import Fault, Memory
+from nvfpy.sim.threads import Launch
+
+
+class _Work(NamedTuple):
+    """Work that one thread, or each of several warp groups, has started. `finish` takes those that have waited."""
+
+    kind: str
+    thread: np.ndarray
+    group: np.ndarray
+    running: np.ndarray
+    finish: Callable[[np.ndarray], None]
+
+
+class Engines(Accesses):
+    def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
+        super().__init__(launch, first_block, blocks)
+        self.started: list[_Work] = []
+        self.groups = {kind: np.zeros(self.size, np.int32) for kind in ("bulk", "matrix")}
+
+    def require_capability(self, least: int, what: str, most: int = 1000) -> None:
+        if not least <= self.launch.kernel.gpu.capability <= most:
+            raise Fault(f"{self.launch.kernel.gpu.arch} has no {what}")
+
+    def swizzled(self, ref: Ref, thread: np.ndarray, steps: np.ndarray, pitch: int) -> tuple[Memory, np.ndarray]:
+        """Where the elements lie that are `steps` bytes past `ref`: a row for each thread. A pitch of 16 swizzles none."""
+        buffer, itemsize = ref.buffer, ref.dtype.itemsize
+        if buffer not in self.shared:
+            self.require_unplaced(buffer)
+            self.make_shared(buffer)
+        base = self.addresses[buffer].start if buffer in self.addresses else 0
+        start = base + np.broadcast_to(self.value(ref.offset), self.size)[thread] * itemsize
+        if base % buffer.alignment or buffer.alignment < max(8 * pitch, 128) or (start % 16).any():
+            raise Fault(f"{buffer.name} is not aligned for the copy engine or the tensor cores")
+        address = start[:, None] + steps.ravel()
+        at = ((address ^ (address >> 7 & pitch // 16 - 1) << 4) - base) // itemsize
+        if at.min() < 0 or at.max() >= (size := constant(buffer.size)):
+            raise Fault(f"out-of-bounds access to {buffer.name}")
+        return self.shared[buffer], at + self.local_block[thread, None] * size
+
+    def read_asynchronously(self, memory: Memory, at: np.ndarray, thread: np.ndarray) -> np.ndarray:
+        """An engine is no thread of the block, so it must be ordered after every writer, even the one that starts it."""
+        engine = self.block[thread] * self.ordering.slots + self.threads
+        values = memory.read(at.ravel(), np.repeat(engine, at.shape[1]))
+        memory.require_fenced(at)
+        if "async_waited" in self.launch.promises:
+            memory.hold(at.ravel(), 1, readable=True)
+        return values.reshape(at.shape)
+
+    def release(self, memory: Memory, at: np.ndarray, thread: np.ndarray) -> None:
+        """For other threads, an engine reads as late as this."""
+        if "async_waited" in self.launch.promises:
+            memory.hold(at.ravel(), -1, readable=True)
+            memory.read(at.ravel(), np.repeat(self.block[thread] * self.ordering.slots + self.threads, at.shape[1]))
+
+    def start(self, kind: str, thread: np.ndarray, finish: Callable[[np.ndarray], None]) -> None:
+        self.started.append(_Work(kind, thread, self.groups[kind][thread], np.ones(len(thread), bool), finish))
+
+    def async_commit(self, commit: ir.AsyncCommit) -> None:
+        if commit.kind == "copy":
+            return super().async_commit(commit)
+        self.groups[commit.kind] += 1 if self.active is None else self.active
+
+    def async_wait(self, wait: ir.AsyncWait) -> None:
+        if wait.kind == "copy":
+            return super().async_wait(wait)
+        for kind, thread, group, running, finish in self.started:
+            due = running & (group < self.groups[kind][thread] - wait.pending)
+            due &= self.active is None or self.active[thread]
+            if kind == wait.kind and due.any():
+                finish(due)
+                running &= ~due
+        self.started[:] = [work for work in self.started if work.running.any()]
+
+    def proxy_fence(self, fence: ProxyFence) -> None:
+        for memory in self.shared.values() if fence.of == "writes" else ():
+            memory.fence(self.of_active(self.ids))

@@ -1,0 +1,95 @@
+"""The matrix instructions, by the fragment layouts and shared-memory descriptors of the PTX manual."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nvfpy.dtypes import DType
+from nvfpy.gpu import WARP
+from nvfpy.ir.expr import Buffer, Ref
+from nvfpy.ir.matrices import DEPTH, WARP_GROUP, GroupMma, MatrixFence, MatrixLoad, Mma, Operand
+from nvfpy.sim.bulk_copies import BulkCopies
+from nvfpy.sim.memory import Fault, Memory
+
+
+class TensorCores(BulkCopies):
+    def _run_of(self, first: Ref, count: int) -> np.ndarray:
+        """A row for each active thread."""
+        buffer, offset = self.register(first, count)
+        return np.stack([self.of_active(self.get(buffer, offset + step)) for step in range(count)], axis=-1)
+
+    def _put_run(self, first: Ref, values: np.ndarray) -> None:
+        buffer, offset = self.register(first, values.shape[1])
+        for step, column in enumerate(values.T):
+            self.put_at(buffer, offset + step, self.for_all(column), self.active)
+
+    def matrix_load(self, load: MatrixLoad) -> None:
+        self.require_capability(75, "ldmatrix")
+        self.require_together(WARP, "matrix load")
+        self.request(load.source, 8)
+        memory, at = self.locate(load.source, 8)
+        several = self.of_active(self.block) * self.ordering.slots + self.threads
+        rows = memory.read((at[:, None] + np.arange(8)).ravel(), np.repeat(several, 8)).reshape(-1, 4, 8, 8)
+        rows = rows.swapaxes(2, 3) if load.transposed else rows
+        words = np.ascontiguousarray(rows).view(np.uint32).reshape(-1, 4, WARP)
+        self._put_run(load.target, words.swapaxes(1, 2).reshape(-1, 4))
+
+    def _fragments(self, first: Ref, count: int, dtype: DType) -> np.ndarray:
+        """For each warp, the 8 x 8 matrix that each of `count` registers holds."""
+        words = self._run_of(first, count).reshape(-1, WARP, count).swapaxes(1, 2)
+        return np.ascontiguousarray(words).view(dtype.numpy).reshape(-1, count, 8, 8).astype(np.float32)
+
+    def mma(self, mma: Mma) -> None:
+        self.require_capability(80, "mma.sync of this shape")
+        self.require_together(WARP, "matrix instruction")
+        a, b = self._fragments(mma.left, 4, mma.dtype), self._fragments(mma.right, 2, mma.dtype)
+        left = np.block([[a[:, 0], a[:, 2]], [a[:, 1], a[:, 3]]])
+        self._add(mma.target, left @ np.concatenate([b[:, 0], b[:, 1]], axis=2).swapaxes(1, 2))
+
+    def _add(self, first: Ref, products: np.ndarray) -> None:
+        """`products` has 16 rows for each warp."""
+        pieces = products.reshape(len(products), 2, 8, -1, 4, 2).transpose(0, 2, 4, 3, 1, 5)
+        own = pieces.reshape(len(products) * WARP, -1)
+        self._put_run(first, self._run_of(first, own.shape[1]) + own)
+
+    def group_mma(self, mma: GroupMma) -> None:
+        self.require_capability(90, "wgmma", most=90)
+        if self.threads % WARP_GROUP:
+            raise Fault("a matrix instruction of a warp group needs whole groups of 128 threads")
+        leader = np.flatnonzero(self.require_together(WARP_GROUP, "matrix instruction")) * WARP_GROUP
+        buffer, checked = mma.target.buffer, "raw_synced" in self.launch.promises
+        if checked and buffer not in self.fenced_registers:
+            raise Fault(f"{buffer.name} was written without a matrix fence since")
+        sides = zip((mma.left, mma.right), mma.layouts, (64, mma.columns))
+        places = [self._operand(ref, layout, lines, leader) for ref, layout, lines in sides]
+        left, right = (
+            self.read_asynchronously(memory, at, leader).reshape(len(at), -1, DEPTH).astype(np.float32)
+            for memory, at in places
+        )
+        busy = self.busy_registers.pop(buffer, np.zeros(self.size, np.int32))  # Products may follow one another.
+        self._add(mma.target, (left @ right.swapaxes(1, 2)).reshape(-1, 16, mma.columns))
+
+        def finish(due: np.ndarray) -> None:
+            for memory, at in places:
+                self.release(memory, at[due], leader[due])
+            self._count_busy(buffer, busy, leader[due], -checked)
+
+        self._count_busy(buffer, busy, leader, checked)
+        self.start("matrix", leader, finish)
+
+    def _count_busy(self, buffer: Buffer, busy: np.ndarray, leader: np.ndarray, change: int) -> None:
+        busy.reshape(-1, WARP_GROUP)[leader // WARP_GROUP] += change
+        self.busy_registers[buffer] = busy
+
+    def _operand(self, ref: Ref, layout: Operand, lines: int, leader: np.ndarray) -> tuple[Memory, np.ndarray]:
+        if np.ptp(self.of_active(self.value(ref.offset)).reshape(-1, WARP_GROUP), axis=1).any():
+            raise Fault("the threads of a warp group name different matrices")
+        outer, summed = np.ogrid[:lines, :DEPTH]
+        steps = outer * layout.pitch + summed * 2
+        if layout.panel:
+            steps = outer * 2 // layout.pitch * layout.panel + outer * 2 % layout.pitch + summed * layout.pitch
+        return self.swizzled(ref, leader, steps, layout.pitch)
+
+    def matrix_fence(self, _: MatrixFence) -> None:
+        self.require_together(WARP_GROUP, "matrix fence")
+        self.fenced_registers.update(self.registers)
