@@ -131,3 +131,15 @@ def test_row_and_column_sums_share_one_reading_of_their_inputs():
     assert (walk.read_from["grad"], walk.read_from["x"]) == (grad.nbytes, x.nbytes)
     assert set(finish.read_from) == {"partials"}
     assert walk.bank_conflicts == 0
+
+
+@pytest.mark.parametrize("name", ["bias_gelu", "sum_all", "sum_rows", "sum_cols", "softmax_4k", "layer_norm_backward"])
+def test_new_row_counts_share_two_kernels(name):
+    function, sources = jitted(name), set()
+    for rows in [50, 77, 130, 256, 700, 1024, 1025, 2000, 5003, 8192, 15000]:
+        specs = [
+            nv.spec((1024,) if len(shape) == 1 and position else (rows, 1 if shape[-1] == 1 else 1024), dtype)
+            for position, (dtype, shape, *_) in enumerate(CASES[name][2])
+        ]
+        sources.update(kernel.source for kernel in function.lower(*specs, arch="sm_90").kernels)
+    assert len(sources) <= 2

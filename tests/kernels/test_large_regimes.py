@@ -165,3 +165,72 @@ def test_a_stencil_whose_short_odd_rows_are_merged():
 
     x = np.random.default_rng(0).integers(0, 256, (9001, 131), np.uint8)
     np.testing.assert_array_equal(nv.jit(stencil)(x), stencil(x))
+
+
+@pytest.mark.parametrize(
+    ("rows", "length", "dtype"), [(259, 133, np.float16), (300, 1025, np.float32), (257, 258, np.int8)]
+)
+def test_row_and_column_sums_of_odd_rows_use_aligned_vectors(rows, length, dtype):
+    def both(x, w):
+        return wide(x) - np.sum(wide(x * w), -1, keepdims=True), np.sum(wide(x), 0)
+
+    x, w = make_array(0, [rows, length], dtype, "dense"), make_array(1, [length], dtype, "dense")
+    program = nv.jit(both).lower(x, w)
+    assert ":vector" in program.explain()
+    for got, expected in zip(program.simulate(x, w).outputs, both(x, w), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((5, 20_011), 1), ((5, 300_000), 1), ((1_500, 37), 0)])
+def test_a_long_softmax_takes_one_exchange_and_keeps_infinities_and_nan(shape, axis):
+    def softmax(x):
+        e = np.exp(x - np.max(x, axis, keepdims=True))
+        return e / np.sum(e, axis, keepdims=True)
+
+    x = np.random.default_rng(0).standard_normal(shape, np.float32) * 10
+    rows = x if axis else x.T
+    rows[0, :-3], rows[1], rows[2, 7], rows[3, -1] = -np.inf, -np.inf, np.inf, np.nan
+    program = nv.jit(softmax).lower(x, arch="sm_90")
+    assert program.kernels[0].source.count("barrier.cluster.arrive.aligned") <= 1
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(program.simulate(x).outputs[0], softmax(x.astype(float)), rtol=2e-5, atol=1e-37)
+
+
+def test_a_one_hot_row_compares_all_64_bits_of_its_label():
+    labels = np.array([0, 5, 1030, 1031, -1, 2**32 + 5, -(2**32) + 5, 2**31, -(2**63), 2**63 - 1])[:, None]
+    x = np.ones((len(labels), 1031), np.float32)
+    one_hot = nv.jit(lambda x, labels: x * (nv.arange(x.shape[1]) == labels))
+    np.testing.assert_array_equal(one_hot(x, labels), np.arange(1031) == labels)
+
+
+def test_elements_that_share_a_divisor_still_get_exact_quotients():
+    rng = np.random.default_rng(0)
+    specials = np.float32([0, -0.0, np.inf, np.nan, 1e-45, 3e-39, 3e38, 1, -3, 2 - 2**-23, 2.0**-41, 2.0**41])
+    a = np.concatenate([specials, rng.standard_normal(500, np.float32)]) * np.ones((256, 1), np.float32)
+    b = np.concatenate([specials, np.exp2(rng.uniform(-140, 127, 244)).astype(np.float32)])[:, None]
+
+    def divide(a, b):
+        quotient = np.where(np.any(a == 7, axis=1, keepdims=True), 0, a / b)
+        return quotient, quotient.astype(np.float16)
+
+    assert "divide_in_range" in nv.jit(divide).lower(a, b).kernels[0].source
+    with np.errstate(all="ignore"):
+        got, expected = nv.jit(divide)(a, b)[0], a / b
+    np.testing.assert_array_equal(got, expected)
+    assert np.array_equal(np.signbit(got[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("reduce", [np.sum, np.argmax, np.cumsum])
+def test_a_reversed_loop_gives_the_same_results_or_is_refused(reduce):
+    def backwards(s):
+        steps, lanes = s.split(s.axes[0], 32)
+        s.bind(lanes, "thread")
+        s.reverse(steps)
+        s.rotate(steps)
+
+    x, function = make_array(0, [1000], np.int32, "dense"), nv.jit(lambda x: reduce(x), schedule=backwards)
+    if reduce is np.cumsum:
+        with pytest.raises(nv.ScheduleError, match=r"cannot reverse .* takes its elements in order"):
+            function(x)
+    else:
+        assert function(x) == reduce(x)

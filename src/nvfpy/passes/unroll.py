@@ -18,7 +18,7 @@ An exact division hides a guard too: a branch to its slow path. Elements that sh
 
 from collections.abc import Iterator
 from functools import partial
-from math import prod
+from math import inf, prod
 
 from attrs import evolve
 
@@ -31,6 +31,7 @@ from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, For, If, KernelIR, 
 from nvfpy.ir.traverse import body_fields, map_all_expressions, map_bodies, rewrite, rewrite_body, walk
 
 _MIN_PEELED = 4
+_FEW_LANES = 64
 _LEAST_QUOTIENT = Const(2.0**-60, FLOAT32)
 _NARROW_BYTES = 2  # Wider results take long enough to store that their branches hide.
 _MIN_SHARING = 8  # Elements for each divisor. Fewer do not pay for the second copy of the loop.
@@ -108,6 +109,13 @@ def _without_true_guards(statement: Statement) -> Statement | None:
     return evolve(statement, mask=algebra.conditions(mask)) if TRUE in mask else None  # type: ignore[call-arg]
 
 
+def _most_warps_diverge(guard: Expr) -> bool:
+    """Whether the row is so few lanes wide that nearly every warp has an edge, and would take both paths."""
+    room = algebra.margin(guard)
+    spans = [algebra.bounds(term)[1] for term, _ in algebra.terms_of(room)[0]] if room is not None else []
+    return max((span for span in spans if span < inf), default=inf) < _FEW_LANES
+
+
 def _split(loop: Statement) -> Statement | None:
     if not isinstance(loop, For) or loop.kind == "serial":
         return None
@@ -123,7 +131,7 @@ def _split(loop: Statement) -> Statement | None:
             step = None if room is None else algebra.slope(room, loop.index)
             if step in (1, -1) and local.isdisjoint(guard.uses) and not algebra.is_uniform(guard, loop.index):
                 worst[guard] = substitute(guard, {loop.index: ZERO if step == 1 else loop.extent - 1})
-    if not worst:
+    if not worst or (all(isinstance(each, Assign) for each in loop.body) and all(map(_most_warps_diverge, worst))):
         return None
     unguarded = tuple(
         evolve(statement, mask=tuple(guard for guard in mask if guard not in worst))  # type: ignore[call-arg]

@@ -34,6 +34,7 @@ _RESIDENT_THREADS = 1024  # On a multiprocessor, with the registers that these k
 _SHORT = 1024  # Rows.
 _FEW_VECTORS = 2048
 _FEW_STEPS = 8
+_FEW_STRIPS = 10
 _EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
 _LAST_BLOCK_BYTES = 160 << 10  # Of partial results. One block takes longer over more than a second kernel does.
 _STRIP_BYTES = 128  # Wide, where the strip fits on chip;
@@ -86,6 +87,7 @@ def _state_bytes(s: Schedule) -> int:
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
     is_short = down.extent <= _SHORT
+    tailored = batches * vectors.extent * down.extent * vector >= WORTH_TAILORING
     # While idle threads cost nothing, one kernel serves all short columns.
     height = _SHORT if is_short and batches * vectors.extent <= _FEW_VECTORS else power_of_two_above(down.extent)
     unroll = min(clamp(_BYTES // vector, 1, 8 if is_short else 16), height)
@@ -99,16 +101,18 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -
         # Narrower strips fill the GPU without the blocks having to share a column, which takes longer.
         while lanes > _FEWEST_LANES and is_short and batches * vectors.extent < lanes * s.gpu.multiprocessors:
             lanes //= 2
+        if (count := ceil_div(vectors.extent, lanes)) < _FEW_STRIPS and tailored:  # No strip is left nearly empty.
+            lanes = ceil_div(vectors.extent, count)
         strips = [peel(s, vectors, ("thread", lanes))]
     # The last block's gathering takes as much shared memory again.
     threads = min(threads, min(_EXCHANGE_BYTES, s.gpu.shared_bytes * 15 // 32) // _state_bytes(s))
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
     resident = _RESIDENT_THREADS * (2 if _state_bytes(s) <= 8 else 1)
-    slots = s.gpu.multiprocessors * max(min(resident, s.gpu.threads_per_sm) // (lanes * depth), 1)
+    slots = s.gpu.multiprocessors * max(min(resident, s.gpu.threads_per_sm) // WARP // ceil_div(s.threads, WARP), 1)
     results, step_bytes = batches * extent(strips), lanes * depth * unroll * vector
     most = max(_LAST_BLOCK_BYTES // (lanes * _state_bytes(s)), 1)
-    if results * steps.extent * step_bytes < WORTH_TAILORING:  # A second launch costs more than more blocks gain.
+    if not tailored:  # A second launch costs more than more blocks gain.
         slots = min(slots, most * results)
     shares = not is_short or (batches * vectors.extent > _FEW_VECTORS and steps.extent > _FEW_STEPS)
     if shares and share_among_blocks(s, steps, results, slots, step_bytes) > most:

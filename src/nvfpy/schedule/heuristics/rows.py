@@ -115,12 +115,12 @@ def _cluster_for(s: Schedule, row_bytes: int) -> tuple[int, int]:
 
 def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int, tailored: bool) -> int:
     """Returns the vectors that a thread takes. The kernel knows what it can of the length, and still serves many."""
-    tight = each > by_choice
+    tight = each > by_choice or tailored
     if tailored and row.extent == each * cluster * threads:
         s.specialize(row)
     elif threads >= WARP:
         each = max(each, by_choice)
-    elif not (tailored or tight):
+    elif not tight:
         each = min(power_of_two_above(each), by_choice)
     cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=tight)
     return each
