@@ -113,6 +113,40 @@ def test_inputs_that_begin_to_overlap(graphs, place):
     assert nv.stats().launches > launches and shared.tolist() == [3] * 4 + [1] * 4
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_inputs_that_overlap_from_the_first_call(trains, graphs, randn):
+    def bump(a, b, weight):
+        a.add_(1)
+        return b * weight
+
+    function, weight = compiled(bump), randn(4, requires_grad=trains)
+    for first, second in [(0, 2), (1, 2), (0, 4)]:
+        actual, expected = (each := randn(8)), each.clone()
+        results = [
+            run(x[first : first + 4], x[second : second + 4], weight)
+            for run, x in [(function, actual), (bump, expected)]
+        ]
+        assert_close((results[0], actual), (results[1], expected))
+
+
+def test_results_that_equal_an_input_keep_its_old_value(graphs, randn):
+    def update(x, flags):
+        results = x.pow(1), x.pow(1).t(), flags.sign(), *torch._foreach_pow([x], 1)
+        x.add_(1), flags.logical_not_()
+        return results
+
+    actual = [randn(3, 4), randn(5) > 0]
+    expected = [each.clone() for each in actual]
+    assert_close((compiled(update)(*actual), actual), (update(*expected), expected))
+
+
+def test_evenly_spaced_integers_are_eagers(graphs, place):
+    def spaced(end):
+        return torch.linspace(50, end, 50, dtype=torch.int64, device=place) + 1
+
+    assert_close(compiled(spaced)(torch.tensor(1)), spaced(torch.tensor(1)))
+
+
 def test_cheap_values_are_recomputed_rather_than_saved(graphs, randn):
     x, saved = randn(64, 32, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):

@@ -23,6 +23,7 @@ def binary(x, y):
         *(torch.lerp(x, y, 0.3), torch.lerp(x, y, y.sigmoid()), x.addcmul(x, y, value=2), x.addcdiv(x, y, value=-1)),
         *(torch.where(x > y, x, 0.25), x.masked_fill(y <= 0, -7), x % 0.7, torch.fmod(x, y), torch.copysign(x, y)),
         *(torch.div(x, y, rounding_mode="floor"), torch.div(x, y, rounding_mode="trunc")),
+        *(torch.fmax(x.detach().log(), y), torch.fmin(y, x.detach().log()), (x * 0).signbit()),
     ]
 
 

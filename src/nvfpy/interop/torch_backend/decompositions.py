@@ -19,10 +19,11 @@ _ALSO_SPLIT = (
     *("_batch_norm_with_update", "_batch_norm_with_update_functional", "elu", "leaky_relu", "hardtanh"),
 )
 
-# Their parts are slower than torch's own kernel, or need ops that do not fuse.
+# Their parts are slower than torch's own kernel, need ops that do not fuse, or round to other integers.
 _LEFT_WHOLE = (
     *("_scaled_dot_product", "baddbmm", "_euclidean_dist", "upsample", "affine_grid", "col2im", "im2col"),
     *("max_unpool", "unfold_backward", "isin", "index_add", "embedding_dense_backward", "empty_like", "new_empty"),
+    *("linspace", "logspace"),
 )
 
 

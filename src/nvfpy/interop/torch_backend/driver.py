@@ -19,7 +19,7 @@ from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.decompositions import decompositions
 from nvfpy.interop.torch_backend.host import host_function
 from nvfpy.interop.torch_backend.kinds import Kind, fusing_device, is_simulating
-from nvfpy.interop.torch_backend.overlap import ArgumentsOverlap, refusing_overlap
+from nvfpy.interop.torch_backend.overlap import ArgumentsOverlap, refuse_merged_arguments, refusing_overlap
 from nvfpy.interop.torch_backend.padding import pad_matrix_products
 from nvfpy.interop.torch_backend.partition import partition
 from nvfpy.interop.torch_backend.precompile import precompile
@@ -44,6 +44,7 @@ def backend(
         recorder = Recorder()
 
     def forward(module: GraphModule, examples: list[Any], is_inference: bool = False) -> Callable:
+        refuse_merged_arguments(module.graph)
         if is_inference:
             _simplify(module.graph)
         run = _compile(module, options, is_recorded=recorder is not None)
@@ -64,8 +65,12 @@ def backend(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    with _collector_paused():
-        compiled = compile_with_autograd(module, examples)
+    try:
+        with _collector_paused():
+            compiled = compile_with_autograd(module, examples)
+    except ArgumentsOverlap:
+        log.warning("a graph runs in eager, because it updates an argument that overlaps another")
+        return module
 
     def call(*arguments: Any) -> Any:
         try:

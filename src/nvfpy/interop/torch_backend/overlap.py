@@ -1,12 +1,14 @@
 """Refuses calls in which an argument that the graph overwrites shares memory with another.
 
-torch guards against that only if the first call had such a pair, and the graph it has built is wrong for them.
+torch does not guard against that. It builds the graph for the way in which the first call's arguments overlapped, or
+did not, and that graph is wrong for any other.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
 from torch.fx import Graph
 
 from nvfpy.interop.torch_backend import meta
@@ -26,6 +28,13 @@ def overwritten_arguments(graph: Graph, is_backward: bool = False) -> list[int]:
     if not is_backward and facts is not None and len(facts.input_info) == len(arguments):
         positions.update(position for position, fact in enumerate(facts.input_info) if fact.mutates_data)
     return sorted(positions)
+
+
+def refuse_merged_arguments(graph: Graph) -> None:
+    """torch replaces arguments that overlap in the first call by their base, and fixes their offsets in the graph."""
+    origins = (node.meta.get("desc") for node in graph.find_nodes(op="placeholder"))
+    if any(isinstance(origin, SyntheticBaseAOTInput | ViewBaseAOTInput) for origin in origins):
+        raise ArgumentsOverlap
 
 
 def refusing_overlap(run: Callable, graph: Graph) -> Callable:

@@ -13,6 +13,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 import nvfpy as nv
+from nvfpy.frontend.array import Array
 from nvfpy.frontend.jit import Jitted
 from nvfpy.frontend.layouts import Laid
 from nvfpy.interop.torch_backend import meta
@@ -138,10 +139,13 @@ def _run(step: _Step, values: list[Any]) -> Any:
     args, kwargs = map_aggregate((step.args, step.kwargs), lambda a: values[a.number] if type(a) is _Slot else a)
     lowering = LOWERINGS.get(step.op)
     result = lowering.function(step.compared_in or step.dtype, *args, **kwargs) if lowering else step.op(*args)
+    is_new = lowering is not None and lowering.role != "view"
+
+    def settled(part: Any, dtype: torch.dtype) -> Any:
+        if step.rounds or part.dtype != nv_dtype(arithmetic_dtype(dtype)):
+            part = cast(part, dtype)
+        return Array(part.node) if is_new else part  # `x ** 1` is x itself, which a later step may overwrite.
+
     if isinstance(step.dtype, tuple):
-        return [dtype and _settle(part, dtype, step.rounds) for part, dtype in zip(result, step.dtype, strict=True)]
-    return step.dtype and _settle(result, step.dtype, step.rounds)
-
-
-def _settle(result: Any, dtype: torch.dtype, rounds: bool) -> Any:
-    return result if not rounds and result.dtype == nv_dtype(arithmetic_dtype(dtype)) else cast(result, dtype)
+        return [dtype and settled(part, dtype) for part, dtype in zip(result, step.dtype, strict=True)]
+    return step.dtype and settled(result, step.dtype)

@@ -72,6 +72,8 @@ arithmetic("addcmul")(lambda x, y, z, value=1: x + _scaled(y * z, value))
 arithmetic("addcdiv")(lambda x, y, z, value=1: x + _scaled(y / z, value))
 arithmetic("exp2")(lambda x: nv.pow(2.0, x))
 arithmetic("relu")(lambda x: nv.maximum(x, 0))
+arithmetic("fmax")(lambda x, y: nv.where((x > y) | (y != y), x, y))
+arithmetic("fmin")(lambda x, y: nv.where((x < y) | (y != y), x, y))
 arithmetic("clamp_min clamp_min.Tensor")(nv.maximum)
 arithmetic("clamp_max clamp_max.Tensor")(nv.minimum)
 arithmetic("sign sgn", "exact")(
@@ -194,6 +196,7 @@ for _name in ("logical_and", "logical_or", "logical_xor", "logical_not"):
     _logical(_name)
 
 lowers("isnan", "exact")(lambda dtype, x: nv.isnan(x))
+lowers("signbit", "exact")(lambda dtype, x: nv.signbit(x) if _is_float(x) else x < 0)
 lowers("isinf", "exact")(lambda dtype, x: nv.isinf(x))
 
 
