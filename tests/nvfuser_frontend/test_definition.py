@@ -264,11 +264,12 @@ def test_a_fusion_can_be_built_without_a_definition():
         nvfuser.define_tensor([-1])
 
 
-def test_disabling_fma_asks_for_strict_math():
+def test_each_op_rounds_unless_fast_math_is_enabled():
     a = tensor([1 + 2**-12])
     fd = define(lambda ops, a, b: ops.sub(ops.mul(a, a), b), [a, a])
-    assert fd.execute([a, a * a], _disable_options=["fma"])[0].item() == 0
-    assert fd.execute([a, a * a])[0].item() == 2**-24
+    assert fd.execute([a, a * a])[0].item() == 0
+    assert fd.execute([a, a * a], _enable_options=["fast_math"])[0].item() == 2**-24
+    assert fd.execute([a, a * a], _enable_options=["fast_math"], _disable_options=["fma"])[0].item() == 0
 
 
 def test_validate_notices_wrong_results():

@@ -59,6 +59,7 @@ RUNTIME_ERRORS = [
     ("broadcast_in_dim(x, [4, 6, 2], [0])", "one entry for each"),
     ("broadcast_in_dim(x, [4, 6], [0, 2])", "out of range"),
     ("broadcast_in_dim(x, [4, 6], [1, 1])", "more than once"),
+    ("broadcast_in_dim(q, [1, 1, 2, 2], [0, 1, 3, 2])", "must ascend"),
     ("expand(x, [4, 7])", "does not match size 7"),
     ("expand(one, [4, minus])", "cannot be negative"),
     ("reshape(x, [-1, -1])", "only one size can be inferred"),

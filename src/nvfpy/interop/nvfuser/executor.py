@@ -12,7 +12,7 @@ from nvfpy.interop.nvfuser.formulas import scalar_result
 from nvfpy.interop.nvfuser.fused import jit_step
 from nvfpy.interop.nvfuser.graph import Graph, Val
 from nvfpy.interop.nvfuser.inputs import Binder, is_array, strides_of
-from nvfpy.interop.nvfuser.options import math_mode
+from nvfpy.interop.nvfuser.options import USUAL_MATH, math_mode
 from nvfpy.interop.nvfuser.placement import anchor, device_name
 from nvfpy.interop.nvfuser.steps import Fused, Step, cut, dead_after
 
@@ -39,7 +39,7 @@ class FusionExecutorCache:
         self, inputs: Any, device: Any = None, _enable_options: Sequence[str] = (), _disable_options: Sequence[str] = ()
     ) -> list[Any]:
         values, traces = self._bind(inputs), COUNTERS.traces
-        math = math_mode(_enable_options, _disable_options) if _enable_options or _disable_options else "default"
+        math = math_mode(_enable_options, _disable_options) if _enable_options or _disable_options else USUAL_MATH
         device = None if device is None else device_name(device)
         if profile := profiler.ACTIVE.get():
             profile.kernel_profiles.clear()
@@ -53,7 +53,7 @@ class FusionExecutorCache:
             self._compiled_for.add(self._signature(values))
         return [values[result] for result in self._returned]
 
-    def _run(self, step: Step, values: dict[Val, Any], math: str = "default", device: str | None = None) -> None:
+    def _run(self, step: Step, values: dict[Val, Any], math: str = USUAL_MATH, device: str | None = None) -> None:
         if isinstance(step, Fused):
             (function, args), traces = self._prepare(step, values, math, device), COUNTERS.traces
             with Reported("execute"):
@@ -69,7 +69,7 @@ class FusionExecutorCache:
             values[step.results[0]] = scalar_result(step, args)
 
     def _prepare(
-        self, step: Fused, values: dict[Val, Any], math: str = "default", device: str | None = None
+        self, step: Fused, values: dict[Val, Any], math: str = USUAL_MATH, device: str | None = None
     ) -> tuple[Any, list[Any]]:
         function = self._jitted.get((step, math, device))
         if function is None:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 from nvfpy.interop.nvfuser.errors import FusionError
 
+# Definitions are judged op by op, and an FMA or a cheaper `exp` puts correct ones outside nvFuser's tolerances.
+USUAL_MATH = "strict"
+
 _CAN_ENABLE = """cutlass_scheduler fast_math fuse_matmul fuse_multiple_matmuls host_ir_jit host_ir_lowering id_model
 id_model_extra_validation infer_contiguity insert_resharding_after io_to_lower_precision kernel_db kernel_debug
 kernel_lineinfo kernel_profile memory_promotion multicast_protocol p2p_protocol parallel_serde reuse_zeroed_memory
@@ -20,4 +23,4 @@ def math_mode(enabled: Sequence[str], disabled: Sequence[str]) -> str:
     for keyword, given, known in (("_enable", enabled, _CAN_ENABLE), ("_disable", disabled, _CAN_DISABLE)):
         if unknown := [name for name in given if name not in known.split()]:
             raise FusionError(f"{keyword}_options has no {unknown[0]!r}; it takes {', '.join(known.split())}")
-    return "strict" if "fma" in disabled else "fast" if "fast_math" in enabled else "default"
+    return "fast" if "fast_math" in enabled and "fma" not in disabled else USUAL_MATH

@@ -38,6 +38,7 @@ def broadcast_in_dim(arg: Any, shape: Any, broadcast_dims: Any) -> TensorView:
     require(len(shape) >= arg.ndim, op, f"the shape {shape} has fewer axes than the input, which has {arg.ndim}")
     kept = check.distinct_dims(op, broadcast_dims, len(shape))
     require(len(kept) == arg.ndim, op, f"broadcast_dims {kept} must have one entry for each of {arg.ndim} input axes")
+    require(kept == sorted(kept), op, f"broadcast_dims {kept} must ascend; to reorder axes, permute first")
     return _expand(op, broadcast(arg, [dim not in kept for dim in range(len(shape))]), shape)
 
 
