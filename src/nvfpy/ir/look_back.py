@@ -95,7 +95,8 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
     fetched = Buffer("fetched", UINT64, "register", as_expr(turns * per_entry))
 
     def each_word(turn: Expr, access: Callable[[Ref, Ref, Mask], Statement]) -> list[Statement]:
-        place, entry, needed = thread * turns + turn, Var("entry"), Var("needed", BOOL)
+        place = turn * kernel.threads + thread if combiner.commutative else thread * turns + turn
+        entry, needed = Var("entry"), Var("needed", BOOL)
         running, own = running_states + crew.part // span - 2, own_states + since + place - 1
         exists = algebra.all_of([algebra.less(0, since + place), algebra.less_equal(since + place, crew.part)])
 
@@ -120,6 +121,8 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
 
     team = Team(kernel, [Binding(thread, as_expr(kernel.threads), "thread", True)])
     done = Buffer("done", INT32, "global", as_expr(1), "semaphore")[0]
+    ends_span = algebra.equal(crew.part % span, span - 1)
+    unread = call("bitwise_or", ends_span, algebra.equal(crew.part, crew.parts - 1))
     body = (
         *publish(own_states + crew.part, first),
         *repeat("turn", turns, lambda turn: each_word(turn, _fetch)),
@@ -129,8 +132,10 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
         *all_reduce(team, [Partial(combiner, partial.before)]),
         *[Barrier()] * (team.members == 1),  # Else the exchange has one. All have read before one says so.
         *repeat("e", count, include_own),
-        *publish(running_states + crew.part // span, first, algebra.equal(crew.part % span, span - 1)),
-        AtomicAdd(None, done, Const(1, INT32), (first,), order="release"),
+        *publish(running_states + crew.part // span, first, ends_span),
+        # A word must be written before it is cleared. Any that the next block reads is, without a fence.
+        AtomicAdd(None, done, Const(1, INT32), (first, unread), order="release"),
+        AtomicAdd(None, done, Const(1, INT32), (first, call("bitwise_invert", unread)), order="relaxed"),
     )
     return body, _clear_in_last_block(kernel, board, done)
 

@@ -50,8 +50,7 @@ def scans(s: Schedule) -> bool:
     elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
         held = clamp(_LOOK_BACK_BYTES // (width * max(load_bytes(big), state_bytes)), 1, 8)
         s.bind(peel(s, row, ("unroll", held), ("thread", _LOOK_BACK_THREADS)), "block")
-        if s.gpu.capability >= 90:  # Code for older GPUs takes a few more registers, and would spill.
-            s.resident(min(_RESIDENT, s.gpu.threads_per_sm // _LOOK_BACK_THREADS))
+        s.resident(_RESIDENT - (s.gpu.capability < 90))  # Code for older GPUs takes a few more registers.
     else:
         peel(s, row, ("unroll", unroll), ("thread", threads))
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
