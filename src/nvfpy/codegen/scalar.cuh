@@ -238,3 +238,40 @@ template <class T> __device__ inline index_t clamp_index(T index, index_t extent
   if (!index_in_range(index, extent)) return index < 0 ? 0 : extent - 1;
   return index < 0 ? (index_t)index + extent : (index_t)index;
 }
+
+//# is_brain_float
+template <class T> constexpr bool is_brain_float = false;
+template <> constexpr bool is_brain_float<bfloat16> = true;
+
+//# half_add
+template <class T> __device__ inline T half_add(T a, T b) {
+#if __CUDA_ARCH__ >= 900
+  if (is_brain_float<T>) asm("add.rn.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  else asm("add.rn.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  return a;
+#else
+  return convert<T>(convert<float>(a) + convert<float>(b));
+#endif
+}
+
+//# half_subtract
+template <class T> __device__ inline T half_subtract(T a, T b) {
+#if __CUDA_ARCH__ >= 900
+  if (is_brain_float<T>) asm("sub.rn.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  else asm("sub.rn.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  return a;
+#else
+  return convert<T>(convert<float>(a) - convert<float>(b));
+#endif
+}
+
+//# half_multiply
+template <class T> __device__ inline T half_multiply(T a, T b) {
+#if __CUDA_ARCH__ >= 900
+  if (is_brain_float<T>) asm("mul.rn.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  else asm("mul.rn.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  return a;
+#else
+  return convert<T>(convert<float>(a) * convert<float>(b));
+#endif
+}

@@ -8,6 +8,7 @@ from typing import Literal
 
 from attrs import evolve
 
+from nvfpy.graph.halves import in_half_precision
 from nvfpy.graph.nodes import Concat, Constant, Elementwise, Gather, Graph, Node, Reduce, Result, Scan, Update, View
 from nvfpy.ir.combiners import sum_of_products
 from nvfpy.ir.ops import APPROXIMATIONS, OPS
@@ -42,6 +43,8 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
                 return _contract_sum(node)
         if not isinstance(node, Elementwise):
             return None
+        if narrow := in_half_precision(node):
+            return narrow
         cheaper = APPROXIMATIONS.get(node.dtype, {}).get(node.op)
         if cheaper and old not in exact:
             return _cheaper_division(node) if node.op.name == "divide" else evolve(node, op=cheaper)
@@ -97,7 +100,7 @@ def _lower_bound(node: Node, depth: int = 8) -> float:
         return _lower_bound(node.operands[0], depth)
     if not isinstance(node, Elementwise) or node.dtype.kind != "f" or not depth:
         return -inf
-    name, operands = node.op.name.removesuffix("_approx"), node.operands
+    name, operands = node.op.name.removesuffix("_approx").removeprefix("half_"), node.operands
     if name in ("exp", "abs", "sqrt") or (name == "multiply" and operands[0] is operands[1]):
         return 0
     if name == "add" or (name == "fma" and operands[0] is operands[1]):

@@ -83,6 +83,8 @@ _op("subtract", {"f": "{0} - {1}", "iu": _wrapping("-")}, np.subtract, continuou
 _op("multiply", {"fx": "{0} * {1}", "iu": _wrapping("*"), "b": "{0} && {1}"}, np.multiply, continuous=True)
 _op("divide", {"f": "{0} / {1}"}, np.divide, cost=10, continuous=True)
 _op("fma", {"f": "fma{f}({0}, {1}, {2})"}, numerics.fma, continuous=True)
+for _name in ("add", "subtract", "multiply"):  # On float16 and bfloat16 themselves.
+    _op(f"half_{_name}", {"f": f"half_{_name}({{0}}, {{1}})"}, getattr(np, _name), continuous=True)
 _op("negative", {"f": "-{0}", "iu": "({T})(0 - ({U}){0})"}, np.negative, continuous=True)
 _op("abs", {"f": "fabs{f}({0})", "i": "wrapping_abs({0})", "ub": "{0}"}, np.abs, continuous=True)
 _op("sign", {"fiu": "sign_of({0})"}, np.sign, cost=3)

@@ -16,6 +16,7 @@ from attrs import evolve
 from nvfpy.dtypes import INT64
 from nvfpy.gpu import WARP
 from nvfpy.ir import algebra
+from nvfpy.ir.bulk import MbarrierWait, role_of
 from nvfpy.ir.collectives import repeat
 from nvfpy.ir.expr import Buffer, Const, Ref, Var, as_expr, call
 from nvfpy.ir.kernel import (
@@ -45,14 +46,15 @@ def instrument(kernel: KernelIR) -> KernelIR:
     def is_chosen(statement: Statement) -> bool:
         return f"instrument:{_describe(statement)[0]}" in kernel.requests
 
-    size = 2 * sum(map(is_chosen, walk(kernel)))
+    loading = {inner for statement in kernel.body for inner in walk(role_of(statement))}  # It leaves before the report.
+    size = 2 * sum(is_chosen(statement) for statement in walk(kernel) if statement not in loading)
     if not size:
         return kernel
     tally = Buffer("tally", INT64, "register", as_expr(size))
     profile = Buffer("profile", INT64, "global", as_expr(size), "profile")
 
     def timed(statement: Statement) -> list[Statement] | None:
-        if not is_chosen(statement):
+        if statement in loading or not is_chosen(statement):
             return None
         cycles, runs = tally[2 * len(labels)], tally[2 * len(labels) + 1]
         origin = getattr(statement, "origin", NOWHERE)
@@ -73,8 +75,12 @@ def _describe(statement: Statement) -> tuple[str, str]:
     match statement:
         case Barrier(scope):
             return "barriers", f"{scope} barrier"
-        case Wait() | AsyncWait():
-            return "barriers", f"wait for {'other blocks' if isinstance(statement, Wait) else 'copies'}"
+        case Wait():
+            return "barriers", "wait for other blocks"
+        case AsyncWait(kind=kind):
+            return "barriers", f"wait for {'products' if kind == 'matrix' else 'copies'}"
+        case MbarrierWait(barrier):
+            return "barriers", f"wait on {barrier.buffer.name}"
         case For(index, kind="serial"):
             return "loops", f"loop over {index.name}"
         case Load(_, Ref(buffer)) | AsyncCopy(_, Ref(buffer)):

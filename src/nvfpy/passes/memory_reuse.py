@@ -7,14 +7,16 @@
     store tile_out[t] = y                               store tile_out[t] = y
 
 Space is free only after a barrier that is already there, so none is added. A buffer that is used in a loop or a branch
-is live throughout it, and one that other blocks or asynchronous copies write is live throughout the kernel. Registers
+is live throughout it, and one that other blocks or asynchronous work use is live throughout the kernel. Registers
 are left to the CUDA compiler, which reuses them anyway.
 """
 
 from attrs import evolve
 
-from nvfpy.ir.expr import Buffer
-from nvfpy.ir.kernel import Allocate, AsyncCopy, Barrier, KernelIR, Store
+from nvfpy.ir.bulk import BulkCopy, MbarrierInit
+from nvfpy.ir.expr import Buffer, Var
+from nvfpy.ir.kernel import Allocate, AsyncCopy, Barrier, KernelIR, Statement, Store
+from nvfpy.ir.matrices import GroupMma
 from nvfpy.ir.rings import padded_bytes
 from nvfpy.ir.traverse import mentioned, rewrite, walk
 
@@ -28,7 +30,7 @@ def memory_reuse(kernel: KernelIR) -> KernelIR:
     def end(buffer: Buffer) -> int:
         return addresses[buffer] + padded_bytes(buffer)
 
-    for buffer in sorted(lives, key=lambda buffer: (-padded_bytes(buffer), buffer.serial)):
+    for buffer in sorted(lives, key=lambda buffer: (-buffer.alignment, -padded_bytes(buffer), buffer.serial)):
         address = 0
         for rival in sorted((other for other in addresses if lives[other] & lives[buffer]), key=addresses.__getitem__):
             if address + padded_bytes(buffer) > addresses[rival]:
@@ -57,4 +59,9 @@ def _phases(kernel: KernelIR) -> dict[Buffer, set[int]]:
     for each in statements:
         if isinstance(each, AsyncCopy) or (isinstance(each, Store) and each.rank is not None):
             used[each.target.buffer] = [0, phase]
+    used.update({buffer: [0, phase] for buffer in _used_by_engines(statements) & used.keys()})
     return {buffer: set(range(seen[0], seen[-1] + 1) if seen else ()) for buffer, seen in used.items()}
+
+
+def _used_by_engines(statements: list[Statement]) -> set[Var | Buffer]:
+    return mentioned(tuple(each for each in statements if isinstance(each, BulkCopy | GroupMma | MbarrierInit)))

@@ -12,15 +12,16 @@ from nvfpy.schedule.recipe import Align, Leaf, Merge, Recipe, Split, Transform
 from nvfpy.segment.stage import Affine, Atom, Lookup, Quotient, Size, Window, nested_affines
 
 _LETTERS = {"serial": "step", "unroll": "u", "vector": "v", "thread": "lane", "cluster": "rank", "block": "tile"}
-_LETTERS["matrix"] = "k"
+_LETTERS |= {"matrix": "k"}
 
 
 class Space:
     """The extents and the loop variables of a recipe."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, like: Space | None = None) -> None:
+        """It shares its parameters, and the variables of the leaves that both have, with a space that it is `like`."""
         self.recipe = recipe
-        self._params: dict[int, Param] = {}
+        self._params: dict[int, Param] = like._params if like else {}
         constants = dict(recipe.constants)
         self.extents: dict[int, Expr] = {}
         self.roots: dict[int, int] = {}
@@ -55,6 +56,7 @@ class Space:
         for leaf in recipe.leaves:
             prefix = "" if leaf.role in ("unroll", "vector") or not recipe.structure.along else self.direction(leaf)
             self.variables[leaf.axis] = counter(prefix + _LETTERS[leaf.role], self.extents[leaf.axis])
+        self.variables |= {axis: like.variables[axis] for axis in self.variables if like and axis in like.variables}
 
     def _note_floors(self, axis: int) -> None:
         """What a tightly padded axis says about the least extents of those that it was split from."""

@@ -20,6 +20,7 @@ from nvfpy.ir.kernel import (
 from nvfpy.schedule.matrix_products import MatrixProducts
 from nvfpy.schedule.placement import Held
 from nvfpy.schedule.recipe import TILE, Recipe
+from nvfpy.schedule.regrouping import Regrouper
 from nvfpy.segment import stage as s
 
 _FEW_ELEMENTS = 32
@@ -30,7 +31,7 @@ def emit(recipe: Recipe, name: str, thread: Var | None = None) -> KernelIR:
     return _Emitter(recipe, thread).kernel(name)
 
 
-class _Emitter(MatrixProducts):
+class _Emitter(MatrixProducts, Regrouper):
     def kernel(self, name: str) -> KernelIR:
         block = Var("bid", low=0)
         self.decode(self.thread, self.with_role("thread"))
@@ -97,6 +98,9 @@ class _Emitter(MatrixProducts):
                 for at, held in self.held.items()
                 if self.stays(at) or held.region.depth < depth or not values[at].axes & along
             }
+        if self.recipe.regrouping:
+            self.compute([self.recipe.regrouping.value])
+            self.regroup(self.recipe.regrouping)
         self.compute([at for at in writes if at not in after_rows and at not in per_element])
         self.close(0)
         self.exchange([at for at, fold in folds.items() if fold.over != along])

@@ -12,6 +12,7 @@ from nvfpy.schedule import rules
 from nvfpy.schedule.footprint import check_shared_memory
 from nvfpy.schedule.panel_plans import plan_tiles
 from nvfpy.schedule.recipe import TILE, Ahead, Align, Leaf, Merge, Recipe, Split
+from nvfpy.schedule.regrouping import plan_regrouping
 from nvfpy.schedule.second_kernel import split_at_reductions
 from nvfpy.schedule.state import State
 from nvfpy.segment.stage import Affine, Lookup, Quotient, Stage, Window, affines_of
@@ -39,6 +40,8 @@ def finish(schedule: State, family: str) -> ScheduledStage:
     stage, follow_up = Stage(schedule._stage.structure, list(schedule._numbers), schedule._stage.tensors), None
     shared = schedule._shared_between_blocks()
     method = schedule._grid_method if shared else "last_block"
+    if method == "second_kernel" and schedule._requests & {"regroup", "tensor_cores"}:
+        raise ScheduleError("a product on tensor cores, or regrouped, is finished in its own kernel; use 'in_turn'")
     if method == "second_kernel":
         stage, follow_up = split_at_reductions(stage, shared[0].along, prod(axis.extent for axis in shared))
     recipe = Recipe(
@@ -59,6 +62,7 @@ def finish(schedule: State, family: str) -> ScheduledStage:
         tuple(schedule._tight),
         tuple([axis._number for axis in dict.fromkeys(schedule._backwards)]),
         schedule._matrix,
+        plan_regrouping(schedule) if "regroup" in schedule._requests else None,
     )
     check_shared_memory(schedule, recipe)
     waits = method == "barrier" or (bool(shared) and any(reduction.is_scan for reduction in schedule.reductions))

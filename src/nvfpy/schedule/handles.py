@@ -74,3 +74,5 @@ class Reduction:
     broadcast_back: bool  # Whether work along the row waits for the result.
     factors: tuple[Access, ...] = ()  # If it is the stage's only one and sums the products of two loads: those.
     suits_tensor_cores: bool = False
+    result_bytes: int = 0  # Of one of a product's results, once rounded,
+    cost_after: int = 0  # and roughly the instructions that follow on it.

@@ -1,4 +1,4 @@
-"""The verb that hands a tile of a matrix product to the tensor cores."""
+"""The verbs for matrix products."""
 
 from __future__ import annotations
 
@@ -44,6 +44,12 @@ class MatrixVerbs(Loops):
         for factor in (left, right):
             self._staged[factor] = "bulk" if self._staged.get(factor) == "bulk" else "shared"
         self._requests.add("tensor_cores")
+
+    def regroup(self) -> None:
+        """Pass a product's results through shared memory, so that the work on them is a loop over whole vectors."""
+        if not any(reduction.factors for reduction in self.reductions):
+            raise ScheduleError("cannot regroup: the stage's only reduction must sum the products of two loads")
+        self._requests.update(("regroup", "loop_rotation"))
 
     def _take_apart(self, axis: Axis, *parts: tuple[int, Role]) -> list[Axis]:
         """Split (extent, role) pairs, outermost first, off the inside of an axis, and unroll the rest."""

@@ -36,13 +36,12 @@ class Panels:
 
     def element(self, position: Sequence[Expr], swizzle: bool = True) -> Ref:
         row, column = [ZERO, *position][-2:]
-        within = column % self.panel
+        unit, pieces = VECTOR_BYTES // self.buffer.dtype.itemsize, self.pitch // VECTOR_BYTES
+        piece = column // unit % pieces
         if swizzle and self.swizzled:
-            unit, twist = VECTOR_BYTES // self.buffer.dtype.itemsize, row // (LINE_BYTES // self.pitch)
-            within = call("bitwise_xor", within // unit, twist % (self.pitch // VECTOR_BYTES)) * unit + column % unit
-        return Ref(
-            self.buffer, (column // self.panel, row, within), tuple(map(as_expr, (self.panel_size, self.panel, 1)))
-        )
+            piece = call("bitwise_xor", piece, row // (LINE_BYTES // self.pitch) % pieces)
+        index = column // unit // pieces, row, piece * unit + column % unit
+        return Ref(self.buffer, index, tuple(map(as_expr, (self.panel_size, self.panel, 1))))
 
 
 class PanelCopy(TileCopy):

@@ -99,6 +99,16 @@ class MatrixTile(NamedTuple):
     lanes: tuple[int, ...]
 
 
+class Regrouping(NamedTuple):
+    """A block's `rows` by `columns` of `value` pass through shared memory to threads that take vectors of `width`."""
+
+    value: int
+    rows: int
+    columns: int
+    width: int
+    at_once: int
+
+
 class Ahead(NamedTuple):
     """The load `value` runs ahead in the loop over `axis`: in registers, or in a shared ring of several `stages`."""
 
@@ -126,6 +136,7 @@ class Recipe:
     tight: tuple[int, ...] = ()  # Padded axes that are known to need all of their steps.
     backwards: tuple[int, ...] = ()  # Serial axes that run from their last step to their first.
     matrix: MatrixTile | None = None
+    regrouping: Regrouping | None = None
 
     @property
     def arch(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import gcd, prod
+from typing import Any
 
 from nvfpy.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from nvfpy.gpu import Gpu
@@ -146,17 +147,19 @@ class State:
             for position, fold in folds.items()
         )
 
-    def _describe_product(self, position: int, fold: Fold) -> tuple[tuple[Access, ...], bool]:
+    def _describe_product(self, position: int, fold: Fold) -> tuple[Any, ...]:
         structure = self._stage.structure
-        reads = structure.factors(position) if self._may_be_product() else ()
+        if sum(bool(access._axes & structure.along) for access in self.accesses) != 2:
+            return ()
+        if not (reads := structure.factors(position)):
+            return ()
         factors = tuple(access for access in self.accesses if access._value in reads)
         widened = [structure.values[operand].operands for operand in fold.operands]
         on_tensor_cores = sorted(widened) == [(read,) for read in reads] and fold.dtype is FLOAT32
-        return factors, on_tensor_cores and {factor.dtype for factor in factors} in ({FLOAT16}, {BFLOAT16})
-
-    def _may_be_product(self) -> bool:
-        along = self._stage.structure.along
-        return sum(bool(access._axes & along) for access in self.accesses) == 2
+        on_tensor_cores &= {factor.dtype for factor in factors} in ({FLOAT16}, {BFLOAT16})
+        after = [value for value in structure.values if value.axes == fold.axes]
+        cost = sum(value.op.cost if type(value) is Compute else 20 * isinstance(value, Draw) for value in after)
+        return factors, on_tensor_cores, structure.values[structure.product_result()].dtype.itemsize, cost
 
     def _touches(self, access: Access) -> int:
         """The stage's axes that the access varies with, counting those that shift an aligned one."""

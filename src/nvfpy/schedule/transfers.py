@@ -8,6 +8,7 @@ from nvfpy.ir.kernel import (
     Assign,
     AtomicAdd,
     Load,
+    Mask,
     Store,
 )
 from nvfpy.schedule.panel_tiles import BulkTile, PanelCopy
@@ -75,13 +76,18 @@ class Transfers(Placement):
             copies = tuple(index for index in copies if not lanes.isdisjoint(index.uses))
             target = copy.own_element
             mask = algebra.conditions(copy.own_mask + self.at.bounds_below(self.tiles[position].axes))
-        tile = self.access_tile(value.axes, target)
-        result = operands[0]
+        self.store(target, operands[0], value, wave, mask, copies)
+
+    def store(
+        self, target: Ref, element: Expr, value: s.Value, wave: int, mask: Mask = (), copies: tuple[Expr, ...] = ()
+    ) -> None:
+        region, tile, result = self.region, self.access_tile(value.axes, target), element
         if tile and tile[-1].is_vector:  # Gathers the vector in neighbouring registers.
             result = Var(f"{value.origin.name}_out", value.dtype)
             plain = [step._replace(is_vector=False) for step in tile]
             in_order = plain == self.tile(value.axes)
-            wave += not in_order and position not in self.tiles
-            region.add(Assign(result, operands[0], origin=value.origin), plain, wave, COMPUTES)
-        store = Store(target, result, mask, copies=copies, may_collide=value.mode == "set", origin=value.origin)
+            wave += not in_order and target.buffer.space == "global"
+            region.add(Assign(result, element, origin=value.origin), plain, wave, COMPUTES)
+        collides = isinstance(value, s.Write) and value.mode == "set"
+        store = Store(target, result, mask, copies=copies, may_collide=collides, origin=value.origin)
         region.add(store, tile, wave, STORES)

@@ -175,6 +175,15 @@ class Structure:
                     stack.append(operand)
         return sorted(found)
 
+    def product_result(self) -> int:
+        """In a stage with one sum: the value that holds it, rounded if it is only used so."""
+        values = self.values
+        (total,) = [at for at, value in enumerate(values) if isinstance(value, Part)]
+        match [(at, value) for at, value in enumerate(values) if total in value.operands]:
+            case [(at, Compute(op=op, dtype=dtype))] if op.name == "cast" and dtype.is_narrow_float:
+                return at
+        return total
+
     def factors(self, fold: int) -> tuple[int, ...]:
         """The two reads whose products a fold sums, if they serve nothing else and it is the only fold."""
         values, total = self.values, self.values[fold]

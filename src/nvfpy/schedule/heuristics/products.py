@@ -2,7 +2,7 @@
 
 Halves go to the tensor cores: on Hopper by `wgmma`, behind a loader that starts bulk copies, with resident blocks that
 walk the tiles; elsewhere, or if the factors are not aligned, by `mma`. Other dtypes use ordinary arithmetic. Where the
-results are too few to fill the GPU, blocks share the summed axis and add up in turn.
+results are too few to fill the GPU, blocks share the summed axis.
 """
 
 from __future__ import annotations
@@ -34,78 +34,109 @@ class _Tile(NamedTuple):
     own_columns: int
 
 
-_FOR_GROUPS = [_Tile(rows, columns, 64, columns) for rows in (128, 64) for columns in (256, 128, 64, 32, 16)]
-_FOR_WARPS = [_Tile(128, 128, 64, 32), _Tile(64, 64, 32, 32), _Tile(16, 64, 16, 16), _Tile(64, 16, 16, 16)]
-_FOR_WARPS += [_Tile(32, 32, 16, 16), _Tile(16, 16, 16, 16)]
-_FOR_THREADS = [_Tile(128, 128, 8, 8), _Tile(64, 64, 4, 4), _Tile(32, 32, 2, 2), _Tile(16, 16, 2, 2)]
-_FOR_THREADS += [_Tile(8, 128, 2, 4), _Tile(128, 8, 4, 2)]
+class _Unit(NamedTuple):
+    """What multiplies. The rates are one multiprocessor's, and serve only to compare tiles."""
 
-# What tiles are compared by, for one multiprocessor.
-_PRODUCTS_PER_CYCLE = {"wgmma": 2048, "mma": 1024, "threads": 128}
-_OPERAND_COST = {"wgmma": 8, "mma": 16, "threads": 4}  # To fetch one from shared memory, in products.
+    tiles: list[_Tile]
+    depth: int
+    products_per_cycle: int
+    operand_cost: int  # To fetch one from shared memory, in products.
+
+
+def _tiles(*sizes: tuple[int, int, int, int]) -> list[_Tile]:
+    return list(map(_Tile._make, sizes))
+
+
+_GROUPS = _Unit([_Tile(rows, n, 64, n) for rows in (128, 64) for n in (256, 128, 64, 32, 16)], 64, 2048, 8)
+_WARPS = _Unit(
+    _tiles((128, 128, 64, 32), (64, 64, 32, 32), (16, 64, 16, 16), (64, 16, 16, 16), (32, 32, 16, 16), (16,) * 4),
+    *(32, 1024, 16),
+)
+_THREADS = _Unit(
+    _tiles((128, 128, 8, 8), (64, 64, 4, 4), (32, 32, 2, 2), (16, 16, 2, 2), (8, 128, 2, 4), (128, 16, 4, 2)),
+    *(8, 128, 4),
+)
+
 _BYTES_PER_CYCLE = 48  # From the L2 cache.
 _TILE_CYCLES = 1500  # To start and to finish.
 _TURN_CYCLES = 2500  # To pass a running sum on to the next block.
+_SUM_BYTES = 256  # In one thread, for ordinary arithmetic.
 
 _BAND = 16  # Rows of tiles that are walked together, so that the blocks that run at one time share factors in L2.
-_DEPTH = 64
-_MAX_STAGES = 6
-_MIN_STAGES = 3  # A tile of results is staged only if it leaves room for these.
+_MIN_STAGES, _MAX_STAGES = 3, 6
+_SPARE_BYTES = 1024  # Of shared memory, for mbarriers and tickets.
 _CLUSTER = 2
+_LIGHT = 6  # Instructions for each result that are not worth regrouping for.
 
 
 def products(s: Schedule) -> bool:
     if not (factors := s.reductions[0].factors if s.reductions else ()):
         return False
-    result = s.stores[0]
-    sides = [[axis for axis in across(s) if factor.stride(axis) != 0 == other.stride(axis)] for factor, other in
-             (factors, factors[::-1])]  # fmt: skip
-    runs = [_longest_run(axes, factor) for axes, factor in zip(sides, factors)]
+    product, runs = s.reductions[0], [_longest_side(s, *factors), _longest_side(s, *factors[::-1])]
     if not all(runs) or extent(runs[0] + runs[1]) < 128 or extent(along(s)) < 8:
         return False
-    if result.stride(runs[0][-1]) == 1:  # A thread's results are neighbours along the columns.
+    if s.stores[0].stride(runs[0][-1]) == 1:  # A thread's results are neighbours along the columns.
         runs, factors = runs[::-1], factors[::-1]
     m, n, k = (s.merge(*axes) for axes in (*runs, by_stride(along(s), factors[0])))
     batch = [axis for axis in across(s) if axis not in (m, n)]
 
-    kind = "mma" if s.reductions[0].suits_tensor_cores and s.gpu.capability >= 80 else "threads"
-    if kind == "mma" and s.gpu.capability == 90 and all(map(_fits_bulk, [s, s], factors, [(m, k), (n, k)])):
-        kind = "wgmma"
-    itemsize = max(factor.dtype.itemsize for factor in factors)
-    depth = {"wgmma": _DEPTH, "mma": 32, "threads": 8}[kind]
-    depth = min(depth, max(power_of_two_above(k.extent), 16))
-    tiles = {"wgmma": _FOR_GROUPS, "mma": _FOR_WARPS, "threads": _FOR_THREADS[s.reductions[0].state_bytes > 4 :]}[kind]
-    steps = ceil_div(k.extent, depth)
-    _, parts, tile = min(
-        (_estimate(s, each, extent(batch), m.extent, n.extent, steps, depth, itemsize, kind) for each in tiles),
-        key=lambda found: found[0],
+    unit = _WARPS if product.suits_tensor_cores and s.gpu.capability >= 80 else _THREADS
+    in_bulk = all(
+        _fits_bulk(s, factor, axis, k) or _fits_bulk(s, factor, k, axis) for factor, axis in zip(factors, (m, n))
     )
-    staged = [store for store in s.stores if kind == "wgmma" and _fits_bulk(s, store, (n,), (m,))]
+    if unit is _WARPS and s.gpu.capability == 90 and in_bulk and len(s.loads_ahead(k)) >= 2:
+        unit = _GROUPS
+    depth = min(unit.depth, max(power_of_two_above(k.extent), 16))
+    is_light = product.cost_after <= _LIGHT and len(s.stores) == 1
+    is_light &= not any(load.stride(m) != 0 != load.stride(n) for load in s.loads)
+    stores_in_bulk = is_light and unit is _GROUPS and _fits_bulk(s, s.stores[0], n, m)
+    regroups = not stores_in_bulk and not (is_light and unit is _THREADS)
+    result_bytes = s.stores[0].dtype.itemsize if stores_in_bulk else product.result_bytes * regroups
 
-    down, rows = s.split(m, tile.rows, exact=True)
-    side, columns = s.split(n, tile.columns, exact=True)
-    walk, deep = s.split(k, depth, exact=True)
-    cluster = _CLUSTER if kind == "wgmma" and parts == 1 and _pays_to_share(s, down, side, batch, tile) else 1
-    _spread(s, batch, peel(s, down, ("cluster", cluster)), side, cluster, resident=kind == "wgmma" and parts == 1)
+    def stages(tile: _Tile) -> int:
+        room = s.gpu.shared_bytes - _SPARE_BYTES - tile.rows * tile.columns * result_bytes
+        return room // ((tile.rows * factors[0].dtype.itemsize + tile.columns * factors[1].dtype.itemsize) * depth)
+
+    fitting = [tile for tile in unit.tiles if stages(tile) >= _MIN_STAGES]
+    if unit is _THREADS:
+        fitting = [tile for tile in fitting if tile.own_rows * tile.own_columns * product.state_bytes <= _SUM_BYTES]
+    sizes = extent(batch), m.extent, n.extent, ceil_div(k.extent, depth), depth
+    _, parts, tile = min((_estimate(s, unit, each, *sizes) for each in fitting), key=lambda found: found[0])
+
+    (down, rows), (side, columns), (walk, deep) = (
+        s.split(axis, size, exact=True) for axis, size in ((m, tile.rows), (n, tile.columns), (k, depth))
+    )
+    _spread(s, batch, down, side, tile, resident=unit is _GROUPS and parts == 1)
     if parts > 1:
         share, walk = s.split(walk, parts=parts, fixed=False)
-        s.across_blocks("last_block" if kind == "threads" else "in_turn")
+        s.across_blocks("last_block" if unit is _THREADS else "in_turn")
         s.bind(share, "block")
-    if kind == "threads":
+    if unit is _THREADS:
         _in_threads(s, factors, (rows, columns, deep), tile)
     else:
-        warps = [s.split(rows, tile.own_rows), s.split(columns, tile.own_columns)]
-        for outer, _ in warps:
-            s.bind(outer, "thread")
-        s.tensor_cores(warps[0][1], warps[1][1], deep, "wgmma" if kind == "wgmma" else "mma")
-    _overlap(s, walk, factors, staged, tile, (tile.rows + tile.columns) * depth * itemsize, kind)
+        (row_teams, rows), (column_teams, columns) = s.split(rows, tile.own_rows), s.split(columns, tile.own_columns)
+        s.bind(row_teams, "thread")
+        s.bind(column_teams, "thread")
+        s.tensor_cores(rows, columns, deep, "wgmma" if unit is _GROUPS else "mma")
+
+    ahead = [factor for factor in factors if factor in s.loads_ahead(walk)]
+    if unit is _GROUPS:
+        s.specialize_warps(walk, *factors, stages=min(stages(tile), _MAX_STAGES))
+    elif ahead and s.gpu.capability >= 80:
+        s.circular_buffer(walk, *ahead, stages=_MIN_STAGES)
+    elif ahead:
+        s.rotate(walk, *ahead)
+    if stores_in_bulk:
+        s.stage(s.stores[0], "bulk")
+    elif regroups:
+        s.regroup()
     return True
 
 
-def _longest_run(axes: list[Axis], factor: Access) -> list[Axis]:
+def _longest_side(s: Schedule, factor: Access, other: Access) -> list[Axis]:
     """Of the axes that only this factor has, the neighbours that make its longest side. The rest count as batches."""
     runs: list[list[Axis]] = []
-    for axis in by_stride(axes, factor):
+    for axis in by_stride([axis for axis in across(s) if factor.stride(axis) != 0 == other.stride(axis)], factor):
         if runs and is_seamless(factor, runs[-1][-1], axis):
             runs[-1].append(axis)
         else:
@@ -113,30 +144,29 @@ def _longest_run(axes: list[Axis], factor: Access) -> list[Axis]:
     return max(runs, key=extent, default=[])
 
 
-def _fits_bulk(s: Schedule, access: Access, contiguous: tuple[Axis, ...], others: tuple[Axis, ...] = ()) -> bool:
-    strides = [access.stride(axis) for axis in (*contiguous, *others)]
-    return access in s.bulk_accesses and all(strides) and 1 in strides[: len(contiguous)]
+def _fits_bulk(s: Schedule, access: Access, contiguous: Axis, other: Axis) -> bool:
+    return access in s.bulk_accesses and access.stride(contiguous) == 1 and bool(access.stride(other))
 
 
 def _estimate(
-    s: Schedule, tile: _Tile, batch: int, m: int, n: int, steps: int, depth: int, itemsize: int, kind: str
+    s: Schedule, unit: _Unit, tile: _Tile, batch: int, m: int, n: int, steps: int, depth: int
 ) -> tuple[float, int, _Tile]:
     """Cycles, and among how many blocks the summed axis is best shared."""
     count, results = batch * ceil_div(m, tile.rows) * ceil_div(n, tile.columns), tile.rows * tile.columns
-    work = results * (1 + _OPERAND_COST[kind] * (1 / tile.own_rows + 1 / tile.own_columns))
-    step = depth * max(work / _PRODUCTS_PER_CYCLE[kind], (tile.rows + tile.columns) * itemsize / _BYTES_PER_CYCLE)
+    work = results * (1 + unit.operand_cost * (1 / tile.own_rows + 1 / tile.own_columns))
+    traffic = (tile.rows + tile.columns) * s.reductions[0].factors[0].dtype.itemsize
+    step = depth * max(work / unit.products_per_cycle, traffic / _BYTES_PER_CYCLE)
     turn = _TURN_CYCLES + 8 * results // _BYTES_PER_CYCLE
     parts = clamp(isqrt(int(steps * step) // turn), 1, min(s.gpu.multiprocessors // count, steps))
     each = ceil_div(steps, parts) * step + (parts - 1) * turn + _TILE_CYCLES + results / 16
     return ceil_div(count, s.gpu.multiprocessors) * each, ceil_div(steps, ceil_div(steps, parts)), tile
 
 
-def _pays_to_share(s: Schedule, down: Axis, side: Axis, batch: list[Axis], tile: _Tile) -> bool:
-    """Two blocks, one above the other, can each load half of their common factor, which halves its traffic."""
-    return down.extent % _CLUSTER == 0 and tile.columns >= 128 and extent([down, side, *batch]) >= s.gpu.multiprocessors
-
-
-def _spread(s: Schedule, batch: list[Axis], down: Axis, side: Axis, cluster: int, resident: bool) -> None:
+def _spread(s: Schedule, batch: list[Axis], down: Axis, side: Axis, tile: _Tile, resident: bool) -> None:
+    """Give the tiles to blocks. Two resident ones, one above the other, can each load half of their common factor."""
+    is_large = tile.columns >= 128 and extent([down, side, *batch]) >= s.gpu.multiprocessors
+    cluster = _CLUSTER if resident and is_large and down.extent % _CLUSTER == 0 else 1
+    down = peel(s, down, ("cluster", cluster))
     band = max(size for size in range(1, _BAND // cluster + 1) if down.extent % size == 0)
     bands, within = s.split(down, band, fixed=False)
     tiles = s.merge(*batch, bands, side, within)
@@ -149,9 +179,8 @@ def _spread(s: Schedule, batch: list[Axis], down: Axis, side: Axis, cluster: int
 def _in_threads(s: Schedule, factors: tuple[Access, ...], axes: tuple[Axis, Axis, Axis], tile: _Tile) -> None:
     """Each factor is read from shared memory in vectors, along whichever axis it is contiguous."""
     *sides, deep = axes
-    widest = VECTOR_BYTES // max(factor.dtype.itemsize for factor in factors)
-    by_depth = any(factor.stride(deep) == 1 for factor in factors)
-    s.unroll(s.vectorize(deep, min(widest, 4) if by_depth else 1))
+    widest = min(VECTOR_BYTES // max(factor.dtype.itemsize for factor in factors), 4)
+    s.unroll(s.vectorize(deep, widest if any(factor.stride(deep) == 1 for factor in factors) else 1))
     lanes = []
     for axis, factor, own in zip(sides, factors, (tile.own_rows, tile.own_columns)):
         threads, width = axis.extent // own, min(widest, own) if factor.stride(axis) == 1 else 1
@@ -163,21 +192,3 @@ def _in_threads(s: Schedule, factors: tuple[Access, ...], axes: tuple[Axis, Axis
     s.reorder(*along(s), *across(s))
     for factor in factors:
         s.stage(factor, "shared")
-
-
-def _overlap(
-    s: Schedule, walk: Axis, factors: tuple[Access, ...], results: list[Access], tile: _Tile, step_bytes: int, kind: str
-) -> None:
-    """Keep loads in flight while the block multiplies."""
-    ahead = [factor for factor in factors if factor in s.loads_ahead(walk)]
-    if kind == "wgmma":
-        room = s.gpu.shared_bytes - 1024
-        for store in results:
-            if (left := room - tile.rows * tile.columns * store.dtype.itemsize) >= _MIN_STAGES * step_bytes:
-                s.stage(store, "bulk")
-                room = left
-        s.specialize_warps(walk, *factors, stages=min(room // step_bytes, _MAX_STAGES))
-    elif ahead and s.gpu.capability >= 80:
-        s.circular_buffer(walk, *ahead, stages=3)
-    elif ahead:
-        s.rotate(walk, *ahead)
