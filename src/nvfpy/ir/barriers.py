@@ -40,6 +40,7 @@ class _Separator:
         landing = frozenset(Place(s.target.buffer) for s in statements if isinstance(s, AsyncCopy))
         self.accesses: dict[Statement, tuple[Places, Places]] = {}  # What each leaves pending, and what it waits for.
         handed_over = {buffer for s in statements if isinstance(s, MbarrierArrive) for buffer in s.frees}
+        handed_over |= {s.target.buffer for s in statements if isinstance(s, Store) and s.barrier}
         for statement in statements:
             own = {"reads": _in_shared(sources(statement), handed_over)}
             own["writes"] = _in_shared([getattr(statement, "target", None)], handed_over)

@@ -93,7 +93,8 @@ class Store(Statement):
     """Write `width` neighbouring elements; above 1, `value` is the first of that many registers.
 
     `copies` are the indices along which threads hold the same value, until `thread_predicates` turns them into mask.
-    `rank` names another block of the cluster. `may_collide` admits several writers of one element, as a scatter does.
+    `rank` names another block of the cluster; with a `barrier`, the bytes count on that block's mbarrier, and exist for
+    those who have waited on it. `may_collide` admits several writers of one element, as a scatter does.
     """
 
     target: Ref
@@ -105,6 +106,7 @@ class Store(Statement):
     order: Order = "plain"
     may_collide: bool = False
     origin: Origin = NOWHERE
+    barrier: Ref | None = None
 
 
 @frozen(eq=False, repr=False)

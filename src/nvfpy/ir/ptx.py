@@ -15,7 +15,7 @@ from nvfpy.ir.bulk import (
 )
 from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Ref, call, cast
-from nvfpy.ir.kernel import NOWHERE, Asm, AsyncCommit, AsyncCopy, AsyncWait, Barrier, Clock, KernelIR, Statement
+from nvfpy.ir.kernel import NOWHERE, Asm, AsyncCommit, AsyncCopy, AsyncWait, Barrier, Clock, KernelIR, Statement, Store
 from nvfpy.ir.matrices import GroupMma, MatrixFence, MatrixLoad, Mma, Operand
 
 _CLUSTER_BARRIERS = {
@@ -82,6 +82,14 @@ def _of_work(statement: Statement, kernel: KernelIR) -> Asm | None:
             return _copy(statement)
         case BulkCopy():
             return _bulk_copy(statement, kernel.cluster)
+        case Store(target, value, rank=rank, barrier=barrier) if rank and barrier:
+            kind = f"{'f' if value.dtype.kind == 'f' else 'b'}{8 * value.dtype.itemsize}"
+            lines = [
+                ".reg .b32 to, mail;",
+                "mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 mail, %1, %3;",
+            ]
+            lines.append(f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{kind} [to], %2, [mail];")
+            return Asm(_scoped(*lines), target, barrier, (value, cast(rank, INT32)))
         case Clock(target):
             return Asm("mov.u64 %0, %%clock64;", target)
         case SetRegisters(count, gains):

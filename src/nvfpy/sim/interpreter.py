@@ -17,11 +17,11 @@ from nvfpy.ir.numerics import index_in_range
 from nvfpy.ir.text import show
 from nvfpy.sim.exchange import exchange, survivors
 from nvfpy.sim.memory import Fault
-from nvfpy.sim.tensor_cores import TensorCores
+from nvfpy.sim.messages import Messages
 from nvfpy.sim.threads import Lanes, Launch
 
 
-class Batch(TensorCores):
+class Batch(Messages):
     def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
         super().__init__(launch, first_block, blocks)
         self.roles: list[Iterator[ir.Statement]] = []
