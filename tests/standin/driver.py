@@ -5,6 +5,7 @@ results. Whatever a real driver would refuse or get wrong lands in `faults`.
 """
 
 import ctypes
+import hashlib
 import itertools
 import os
 import threading
@@ -24,6 +25,7 @@ DEFAULT_STREAM = 1
 DEVICES = 2
 
 _ATTRIBUTES = {75: 9, 76: 0, 16: 132, 39: 2048, 97: 232448, 38: 50 << 20}  # An H100's.
+_ITEMSIZES = {0: 1, 1: 2, 2: 4, 4: 8}  # Of the unsigned types of tensor maps.
 _FUNCTIONS = {}
 _WORD = c_uint64
 
@@ -269,6 +271,15 @@ class Driver:
     def cuEventDestroy(self, event):
         del self._events[event]
 
+    @exported(_WORD, c_uint, c_uint, *[_WORD] * 5, *[c_uint] * 4)
+    def cuTensorMapEncodeTiled(self, out, kind, rank, address, extents, strides, box, steps, interleave, swizzle, *_):
+        """The map is just its arguments, for the launch to compare."""
+        extents, strides = (_WORD * rank).from_address(extents), (_WORD * (rank - 1)).from_address(strides)
+        box, steps = ((c_uint * rank).from_address(each) for each in (box, steps))
+        if any(number % 16 for number in (address, *strides)) or max(box) > 256 or interleave or set(steps) != {1}:
+            return INVALID_VALUE
+        ctypes.memmove(out, _tensor_map(address, _ITEMSIZES[kind], extents, strides, box, 16 << swizzle), 128)
+
     @exported(_WORD, *[c_uint] * 7, _WORD, _WORD)
     def cuLaunchCooperativeKernel(self, *arguments):
         return self.cuLaunchKernel(*arguments, 0, cooperative=True)
@@ -298,6 +309,7 @@ class Driver:
             return False
         arguments, known = kernel.arguments, bytearray(packed)
         holes = [(hole[0], 8) for hole in arguments.tensors + arguments.scratch]
+        holes += [(offset, 128) for offset, *_ in arguments.maps]
         for offset, size in holes + [(offset, dtype.itemsize) for offset, _, dtype in arguments.scalars]:
             known[offset : offset + size] = bytes(size)
         return known == arguments.packed
@@ -310,6 +322,10 @@ class Driver:
             assert len(rest) % 16 == 0, "a kernel may read the whole last vector"
             dtype = np.uint8 if tensor.dtype.name == "bool" else tensor.dtype.numpy
             memory[tensor] = Memory(tensor.name, rest.view(dtype), filled=True)
+        for offset, tensor, (size, start, extents, strides, box, swizzled) in arguments.maps:
+            address, steps = memory[tensor].data.ctypes.data + start * size, [step * size for step in strides[1:]]
+            wanted = _tensor_map(address, size, extents, steps, box, box[0] * size if swizzled else 16)
+            assert packed[offset : offset + 128] == wanted, "a tensor map describes another array"
         for offset, kind, size in arguments.scratch:
             rest = self.rest_of(_word(packed, offset), device)
             assert size <= len(rest)
@@ -324,6 +340,10 @@ class Driver:
         with self._lock, mock.patch("nvfpy.sim.launch.print_profile", store_profile):
             simulate_launch(kernel.code.ir, kernel.runs, memory, scalars)
             COUNTERS.launches -= 1  # The runtime counts it.
+
+
+def _tensor_map(address, itemsize, extents, strides, box, pitch):
+    return hashlib.shake_128(repr((address, itemsize, [*extents], [*strides], [*box], pitch)).encode()).digest(128)
 
 
 def _word(packed, offset):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
+from product_kit import matrix
 from schedule_kit import CASES, flipped, scheduled
 
 import nvfpy as nv
@@ -49,6 +50,17 @@ def test_numpy_arrays_go_to_the_gpu_and_back_in_their_layouts(driver):
     assert len(driver.calls("launch")) == 1
     gc.collect()
     assert {entry[1] for entry in driver.calls("allocate")} == {entry[1] for entry in driver.calls("free")}
+
+
+def test_tensor_maps_follow_the_arrays_of_each_call():
+    product = nv.jit(lambda a, b: a[:, 8:] @ b)
+    arrays = [
+        (nv.to_device(matrix(32, 40, np.float16, seed=n)), nv.to_device(matrix(32, 16, np.float16))) for n in (0, 1)
+    ]
+    assert "TensorMap" in product.lower(*arrays[0]).kernels[0].source
+    for seed, (a, b) in enumerate(arrays):
+        expected = matrix(32, 40, np.float16, seed=seed)[:, 8:] @ matrix(32, 16, np.float16)
+        equal(np.asarray(product(a, b)), expected)
 
 
 def test_a_host_update_changes_only_its_own_elements():

@@ -161,7 +161,7 @@ def parameters(body: Body, kernel: KernelIR) -> tuple[list[Param | Buffer | Tens
     reads, writes = effects_of(body)
     used = [each for each in reads | writes if isinstance(each, Param) or getattr(each, "space", "") == "global"]
     used.sort(key=lambda each: (-_size(each, kernel), isinstance(each, Param), each.serial))
-    return [*tensor_maps(body), *used], writes  # type: ignore[return-value]
+    return [*tensor_maps(body), *used], writes  # type: ignore[list-item]
 
 
 def _size(parameter: Var | Buffer, kernel: KernelIR) -> int:

@@ -136,7 +136,7 @@ class AsyncCopy(Statement):
 
 @frozen(eq=False, repr=False)
 class AsyncCommit(Statement):
-    """Close a group of the thread's asynchronous work of one kind: that since the last commit, even if there is none."""
+    """Close a group of the thread's asynchronous work of one kind: all since the last commit, even if nothing."""
 
     kind: AsyncKind = "copy"
 

@@ -15,7 +15,7 @@ more keeps its mark, and `loop_rotation` runs it ahead through registers.
 Bulk copies get warps of their own, which run ahead as far as the ring lets them, across outer loops too:
 
     for i in serial(n):                             if tid >= workers:
-        bulk copy tile = in[i] prefetch=(i, 3)          for i: wait on empty[i % 3]; bulk copy tile[i % 3] on full[i % 3]
+        bulk copy tile = in[i] prefetch=(i, 3)          for i: wait on empty[i % 3]; copy tile[i % 3] on full[i % 3]
         y = load tile[s]                      ->        return
                                                     for i: wait on full[i % 3]; y = load tile[i % 3, s]; arrive on empty
 """

@@ -14,8 +14,8 @@ are left to the CUDA compiler, which reuses them anyway.
 from attrs import evolve
 
 from nvfpy.ir.bulk import BulkCopy, MbarrierInit
-from nvfpy.ir.expr import Buffer, Var
-from nvfpy.ir.kernel import Allocate, AsyncCopy, Barrier, KernelIR, Statement, Store
+from nvfpy.ir.expr import Buffer
+from nvfpy.ir.kernel import Allocate, AsyncCopy, Barrier, KernelIR, Store
 from nvfpy.ir.matrices import GroupMma
 from nvfpy.ir.rings import padded_bytes
 from nvfpy.ir.traverse import mentioned, rewrite, walk
@@ -59,9 +59,6 @@ def _phases(kernel: KernelIR) -> dict[Buffer, set[int]]:
     for each in statements:
         if isinstance(each, AsyncCopy) or (isinstance(each, Store) and each.rank is not None):
             used[each.target.buffer] = [0, phase]
-    used.update({buffer: [0, phase] for buffer in _used_by_engines(statements) & used.keys()})
+    by_engines = mentioned(tuple(each for each in statements if isinstance(each, BulkCopy | GroupMma | MbarrierInit)))
+    used.update({buffer: [0, phase] for buffer in used if buffer in by_engines})
     return {buffer: set(range(seen[0], seen[-1] + 1) if seen else ()) for buffer, seen in used.items()}
-
-
-def _used_by_engines(statements: list[Statement]) -> set[Var | Buffer]:
-    return mentioned(tuple(each for each in statements if isinstance(each, BulkCopy | GroupMma | MbarrierInit)))

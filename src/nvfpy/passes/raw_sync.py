@@ -63,7 +63,7 @@ def _await_bulk_loads(kernel: KernelIR) -> KernelIR:
 
 
 def _await_products(body: Body, nested: bool = False) -> list[Statement]:
-    """Each nest of products is one group. The wait follows the outermost loop in which nothing else uses the results."""
+    """Each nest of products is one group. The wait follows the outermost loop in which nothing else uses its sums."""
     result: list[Statement] = []
     for statement in body:
         totals = dict.fromkeys(each.target.buffer for each in walk(statement) if isinstance(each, GroupMma))

@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
+from nvfpy.errors import ScheduleError
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.schedule import rules
 from nvfpy.schedule.footprint import check_shared_memory

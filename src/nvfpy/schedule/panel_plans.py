@@ -37,7 +37,7 @@ def why_not_in_bulk(schedule: State, access: Access) -> str:
         return "its start and its strides must be multiples of 16 bytes"
     if any(other._tensor == access._tensor and other.is_store != access.is_store for other in schedule.accesses):
         return "the stage both reads and writes that array"
-    extents = {stage.concrete(stride): schedule._all[axis].extent for axis, stride in access._at.terms}  # type: ignore[call-overload]
+    extents = {stage.concrete(stride): schedule._all[axis].extent for axis, stride in access._at.terms}  # type: ignore[index]
     if (
         len(strides) > MAX_DIMENSIONS
         or max(extents.values()) > _MAX_EXTENT

@@ -41,8 +41,8 @@ def plan_regrouping(schedule: State) -> Regrouping:
     elif others := [access for access in (*schedule._staged, *schedule._ahead) if access not in product.factors]:
         why = f"it places {others} itself; recompute() them"
     else:
-        width = gcd(tile.width, VECTOR_BYTES // product.result_bytes)
-        return Regrouping(result, *tile.axes, width, 1 if product.cost_after >= _LONG_COST else _AT_ONCE)
+        (rows, columns), width = tile.axes, gcd(tile.width, VECTOR_BYTES // product.result_bytes)
+        return Regrouping(result, rows, columns, width, 1 if product.cost_after >= _LONG_COST else _AT_ONCE)
     raise ScheduleError(f"cannot regroup the product's results: {why}")
 
 

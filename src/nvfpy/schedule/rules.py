@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from nvfpy.errors import ScheduleError
-from nvfpy.gpu import MAX_THREADS, WARP
+from nvfpy.gpu import MAX_THREADS, REGISTERS_PER_SM, WARP
 from nvfpy.ir.matrices import WARP_GROUP
 from nvfpy.schedule.handles import Access, Axis, Reduction
 from nvfpy.schedule.recipe import TILE, Align, Split
 from nvfpy.schedule.state import State
 from nvfpy.segment.stage import Fold
+
+_BESIDE_RESULTS = 26  # Registers that ptxas wants for a wgmma.
 
 
 def check_change(schedule: State, request: str, owner: object, attribute: str, value: object) -> None:
@@ -151,6 +153,12 @@ def _faults_of_engines(schedule: State) -> Iterator[str]:
         if schedule._factored:
             yield "tensor cores keep one accumulator for each result, so no axis can be factored"
     loaded = {ahead for load, ahead in schedule._ahead.items() if staged.get(load) == "bulk"}
+    extra = (WARP_GROUP if matrix and matrix.instruction == "wgmma" else WARP) * bool(loaded)
+    threads = schedule.threads + extra
+    if matrix and matrix.instruction == "wgmma":
+        needed = schedule._all[matrix.columns].extent // 2 + _BESIDE_RESULTS
+        if needed > REGISTERS_PER_SM // (threads * max(schedule._resident_blocks, 1)) // 8 * 8:
+            yield f"every thread must start with the {needed} registers of one wgmma; use fewer threads or columns"
     if not loaded:
         return
     if len(loaded) > 1 or min(stages for _, stages in loaded) < 2:
@@ -159,8 +167,6 @@ def _faults_of_engines(schedule: State) -> Iterator[str]:
         yield "a loader takes no part in cluster barriers, so a cluster cannot share a reduction"
     if any(reduction.broadcast_back or not reduction.along for reduction in schedule.reductions):
         yield "a loader serves one pass along the rows, with no sums across them"
-    extra = WARP_GROUP if matrix and matrix.instruction == "wgmma" else WARP
-    threads = schedule.threads + extra
     if threads % WARP or threads > MAX_THREADS or threads * schedule._resident_blocks > schedule.gpu.threads_per_sm:
         yield f"a loader needs whole warps of workers, and room for its own {extra} threads beside them"
 

@@ -89,7 +89,7 @@ class BulkCopies(Engines):
         waiting: dict[tuple, list[int]] = {}
         for thread, place in self._places(wait.barrier):
             waiting.setdefault(place, []).append(thread)
-        while any((self._mbarrier(place).phase % 2 == parities[own]).any() for place, own in waiting.items()):
+        while any(self._mbarrier(place).phase % 2 in parities[own] for place, own in waiting.items()):
             yield wait
         self.launch.waits_passed += 1
         for place, threads in waiting.items():
@@ -167,7 +167,7 @@ class BulkCopies(Engines):
                 barrier.advance()
 
     def _take_over(self, memory: Memory, at: np.ndarray, loader: int, block: int) -> None:
-        """No barrier orders a loader. It may overwrite what all of a block's working warps have said they are done with."""
+        """No barrier orders a loader. It may overwrite only what all of a block's working warps have released."""
         first = block * self.threads // WARP
         released = self.follows.get(loader, set()).issuperset(range(first, first + self.workers // WARP))
         if memory.written is not None and memory.written[at].any() and not released:

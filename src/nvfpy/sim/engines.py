@@ -37,7 +37,7 @@ class Engines(Accesses):
             raise Fault(f"{self.launch.kernel.gpu.arch} has no {what}")
 
     def swizzled(self, ref: Ref, thread: np.ndarray, steps: np.ndarray, pitch: int) -> tuple[Memory, np.ndarray]:
-        """Where the elements lie that are `steps` bytes past `ref`: a row for each thread. A pitch of 16 swizzles none."""
+        """Where the elements `steps` bytes past `ref` lie: a row for each thread. A pitch of 16 swizzles none."""
         buffer, itemsize = ref.buffer, ref.dtype.itemsize
         if buffer not in self.shared:
             self.require_unplaced(buffer)
@@ -53,7 +53,7 @@ class Engines(Accesses):
         return self.shared[buffer], at + self.local_block[thread, None] * size
 
     def read_asynchronously(self, memory: Memory, at: np.ndarray, thread: np.ndarray) -> np.ndarray:
-        """An engine is no thread of the block, so it must be ordered after every writer, even the one that starts it."""
+        """An engine is no thread of the block, so it needs a barrier after every writer, even its own starter."""
         engine = self.block[thread] * self.ordering.slots + self.threads
         values = memory.read(at.ravel(), np.repeat(engine, at.shape[1]))
         memory.require_fenced(at)

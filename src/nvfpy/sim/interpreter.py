@@ -106,7 +106,7 @@ class Batch(Messages):
         if barrier.scope not in ("block", "cluster") or self.has_role:
             raise Fault(f"the simulator has no {barrier.scope} barrier here")
         if self.departed is not None and self.active is not None and barrier.scope == "block":
-            goes_on = self.active.reshape(-1, self.threads).any(axis=1)
+            goes_on = np.asarray(self.active.reshape(-1, self.threads).any(axis=1))
             self.active = self.active | self.departed & goes_on[self.local_block]
         blocks = self.launch.kernel.cluster if barrier.scope == "cluster" else 1
         reached = np.repeat(self.require_together(self.threads * blocks, "barrier"), blocks)

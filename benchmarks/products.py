@@ -1,0 +1,144 @@
+"""Matrix products beside cuBLAS and torch.compile: `python -m benchmarks.products`."""
+
+import json
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import nvfpy as nv
+from benchmarks import report, timing
+from nvfpy.codegen import nvrtc
+
+ROUNDS = 5
+CHECKED_ROWS = 64
+_BATCH_SECONDS = 0.02
+_TOLERANCES = {torch.bfloat16: 2**-6, torch.float32: 1e-5}  # Of an element's size plus the mean size.
+
+
+def product(xp, x, w, b, residual):
+    return x @ w
+
+
+def gelu_layer(xp, x, w, b, residual):
+    if xp is torch:
+        return torch.nn.functional.gelu(x @ w + b, approximate="tanh") + residual
+    h = nv.astype(x @ w + b, nv.float32)
+    return nv.astype(0.5 * h * (1 + nv.tanh(0.7978845608 * (h + 0.044715 * h * h * h))), x.dtype) + residual
+
+
+def without_split(s):
+    """The fastest way in which each block has the whole summed axis: the smallest tiles, to use the most blocks."""
+    (down, rows), (side, columns), (walk, deep) = map(s.split, s.axes, (64, 16, 64))
+    s.bind(down, "block")
+    s.bind(side, "block")
+    s.tensor_cores(rows, columns, deep, "wgmma")
+    s.specialize_warps(walk, stages=8)
+
+
+class Case(NamedTuple):
+    title: str
+    sizes: tuple[int, int, int]  # M, N, K
+    function: Callable = product
+    dtype: torch.dtype = torch.bfloat16
+    transposed: bool = False
+    schedule: Callable | None = None
+
+
+CASES = [
+    Case("x @ w", (4096, 4096, 4096)),
+    Case("x @ w", (8192, 8192, 8192)),
+    Case("x @ w", (8192, 14336, 4096)),
+    Case("gelu(x @ w + b) + residual", (16384, 4096, 1024), gelu_layer),
+    Case("x @ w", (128, 128, 65536)),
+    Case("x @ w, with no split of K", (128, 128, 65536), schedule=without_split),
+    Case("x @ w.T", (4096, 4096, 4096), transposed=True),
+    Case("x @ w", (1024, 1024, 1024)),
+    Case("x @ w", (3000, 5000, 2008)),
+    Case("x @ w", (16, 14336, 4096)),
+    Case("x @ w, not aligned", (4097, 4097, 4097)),
+    Case("x @ w, float32", (4096, 4096, 4096), dtype=torch.float32),
+]
+
+
+def make_inputs(case, device):
+    m, n, k = case.sizes if device == "cuda" else (size // 256 + 16 for size in case.sizes)
+    shapes = (m, k), (n, k) if case.transposed else (k, n), (n,), (m, n)
+    x, w, b, residual = (torch.randn(shape, device=device) for shape in shapes)
+    w = (w / k**0.5).to(case.dtype)
+    return x.to(case.dtype), w.T if case.transposed else w, b.to(case.dtype), residual.to(case.dtype)
+
+
+def check(case, inputs, result):
+    x, w, b, residual = inputs
+    rows = torch.linspace(0, len(x) - 1, CHECKED_ROWS, device=x.device).long()
+    expected = case.function(torch, x[rows].double(), w.double(), b.double(), residual[rows].double())
+    error = (torch.as_tensor(result)[rows].double() - expected).abs() / (expected.abs() + expected.abs().mean())
+    if not error.max() <= _TOLERANCES[case.dtype]:
+        raise AssertionError(f"wrong result: off by {error.max():.2g}")
+
+
+def measure(case, device):
+    """Seconds for each contestant. They take short turns, since a GPU's clock sinks as such work heats it."""
+    inputs = make_inputs(case, device)
+    players = {"eager": lambda *arrays: case.function(torch, *arrays)}
+    if device == "cuda" and case.function is not product:
+        players["inductor"] = torch.compile(players["eager"], dynamic=False)
+    ours = nv.jit(lambda *arrays: case.function(nv, *arrays), schedule=case.schedule)
+    players["nvfpy"] = ours if device == "cuda" else lambda *arrays: _as_tensor(ours(*arrays))
+    batch = timing.batch_on_stream if device == "cuda" else timing.batch_on_host
+    for player in players.values():
+        check(case, inputs, player(*inputs))
+    once = batch(lambda: players["nvfpy"](*inputs), 1)
+    calls, times = min(max(int(_BATCH_SECONDS / once), 1), 200), {name: [] for name in players}
+    for _ in range(ROUNDS if device == "cuda" else 1):
+        for name, player in players.items():
+            times[name].append(batch(lambda player=player: player(*inputs), calls) / calls)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def _as_tensor(array):
+    return torch.from_numpy(array.astype("float32"))
+
+
+def show(record):
+    rows = []
+    for row in record["rows"]:
+        (m, n, k), times = row["sizes"], row.get("seconds", {})
+        cells = [f"{times[name] * 1e6:.1f}" if name in times else "" for name in ("nvfpy", "eager", "inductor")]
+        rates = (
+            [f"{2 * m * n * k / times['nvfpy'] / 1e12:.0f}", f"{times['eager'] / times['nvfpy']:.0%}"] if times else []
+        )
+        rows.append([f"`{row['title']}`", f"{m}, {n}, {k}", *cells, *(rates or [f"FAILED: {row['error']}", ""])])
+    header = ["", "M, N, K", "nvfpy, µs", "cuBLAS, µs", "torch.compile, µs", "nvfpy, TFLOP/s", "Of cuBLAS's rate"]
+    print(report.describe(record["machine"]), report.table(header, rows), sep="\n\n")
+
+
+def main():
+    parser = report.command_line("benchmarks.products", __doc__)
+    parser.add_argument("--show", type=Path, metavar="FILE", help="print saved measurements")
+    options = parser.parse_args()
+    if options.show:
+        return show(json.loads(options.show.read_text()))
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU; --device cpu tries the benchmark out without one")
+    name = torch.cuda.get_device_name() if options.device == "cuda" else "CPU, at reduced sizes"
+    versions = {"torch": str(torch.__version__), "NVRTC": ".".join(map(str, nvrtc.version()))}
+    record = {"machine": {"device": name, **versions}, "rows": []}
+    for case in CASES:
+        report.progress(f"{case.title} {case.sizes}")
+        try:
+            outcome = {"seconds": measure(case, options.device)}
+        except (AssertionError, nv.Error, RuntimeError) as error:
+            outcome = {"error": report.one_line(str(error))}
+        record["rows"].append({"title": case.title, "sizes": case.sizes, **outcome})
+        report.save(record, options.json)
+    show(record)
+    sys.exit(any("error" in row for row in record["rows"]))
+
+
+if __name__ == "__main__":
+    main()
