@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from product_kit import BF16, exact_product, matrix
 
 import nvfpy as nv
+from nvfpy.segment import aligned_factors
 
 
 def gelu(xp, x):
@@ -101,6 +102,23 @@ def test_factors_are_computed_first_and_only_the_epilogue_joins():
     np.testing.assert_array_equal(nv.jit(block)(x, w), (abs(x + 1) @ w + x @ w).sum(axis=1))
     explained = nv.jit(block).lower(x, w).explain()
     assert explained.count("  products") == 2 and "a matrix product shares its kernel only" in explained
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[:130, :37], lambda x: x[:37, :130].T, lambda x: x[:130, 1:41], lambda x: x[::-1, ::2][:130, :40]],
+)
+def test_the_misaligned_factors_of_a_large_product_are_copied_first(view, monkeypatch):
+    monkeypatch.setattr(aligned_factors, "_MIN_PRODUCTS", 1)
+    x = matrix(139, 139)
+    function = nv.jit(lambda x, y: view(x) @ y.T)
+    np.testing.assert_array_equal(function(x, view(x)), exact_product(view(x), view(x).T))
+    assert "wgmma" in function.lower(x, view(x), arch="sm_90").kernels[-1].source
+
+
+def test_aligned_factors_are_not_copied():
+    x, w = nv.spec((1001, 768), "bfloat16"), nv.spec((50257, 768), "bfloat16")
+    assert len(nv.jit(lambda x, w: x @ w.T).lower(x, w).kernels) == 1
 
 
 def test_a_product_may_overwrite_its_factor():

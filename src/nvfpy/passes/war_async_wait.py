@@ -8,28 +8,20 @@
 
 A wait covers only its own thread's work, so a barrier follows it; one that is already there serves. Copies into a
 ring do not wait for each other, since each has a slot of its own. Bulk stores and matrix products read shared memory
-in the same way. The former are also waited for before the kernel ends, and the latter before a loader gets a slot back:
-
-    for k:                             for k:
-        total += a[k] @ b[k]     ->        total += a[k] @ b[k]; wait pending=1
-        arrive on empty[k]                 arrive on empty[k - 1] if k > 0
-    wait pending=0                     wait pending=0; arrive on empty[last]
+in the same way. The former are also waited for before the kernel ends, and the latter before a loader gets a slot back.
+That drains a warp group's products at each step, while the other group's keep the tensor cores busy; it is faster than
+holding each slot one step longer.
 """
 
 from typing import NamedTuple
 
-from attrs import evolve
-
-from nvfpy.ir import algebra
 from nvfpy.ir.barriers import is_full_barrier
 from nvfpy.ir.bulk import BulkCopy, MbarrierArrive
 from nvfpy.ir.dependence import own_effects, sources
-from nvfpy.ir.expr import Buffer, substitution
+from nvfpy.ir.expr import Buffer
 from nvfpy.ir.kernel import AsyncCommit, AsyncCopy, AsyncKind, AsyncWait, Barrier, Body, For, KernelIR, Statement
 from nvfpy.ir.matrices import GroupMma
-from nvfpy.ir.traverse import map_bodies, map_expressions, walk
-
-_MIN_SLOTS_TO_LAG = 3  # Holding a slot for one more iteration must leave the loader one to fill.
+from nvfpy.ir.traverse import map_bodies, walk
 
 
 class _Use(NamedTuple):
@@ -47,7 +39,7 @@ def war_async_wait(kernel: KernelIR) -> KernelIR:
 
     def protect(body: Body) -> Body:
         body, busy = _protect(body, frozenset())
-        return (*_release_late(body), *_waits({use for use in busy if use.kind == "bulk"}))
+        return (*body, *_waits({use for use in busy if use.kind == "bulk"}))
 
     return map_bodies(kernel, protect)
 
@@ -126,26 +118,3 @@ def _after(statement: Statement, busy: Busy) -> Busy:
         case MbarrierArrive(frees=frees):
             return frozenset(use for use in busy if use.buffer not in frees)
     return frozenset(use for use in busy if use.state != "landed") if is_full_barrier(statement) else busy
-
-
-def _release_late(body: Body) -> Body:
-    """Let one group of products run on while the next is started, so that the tensor cores never drain."""
-    result = [map_bodies(statement, _release_late) for statement in body]
-    for position in reversed(range(len(result) - 1)):
-        match result[position : position + 2]:
-            case [
-                For(index, extent, (*work, AsyncWait(0, "matrix"), MbarrierArrive(frees=(ring, *_)) as arrive)) as loop,
-                AsyncWait(0, "matrix") as finish,
-            ] if ring.slots >= _MIN_SLOTS_TO_LAG and _keeps_only(work, arrive.frees):
-                previous = map_expressions(arrive, substitution({index: index + (ring.slots - 1)}))
-                previous = evolve(previous, mask=(algebra.less(0, index), *arrive.mask))  # type: ignore[call-arg]
-                lagging = evolve(loop, body=(*work, AsyncWait(1, "matrix"), previous))
-                last = map_expressions(arrive, substitution({index: extent - 1}))
-                result[position : position + 2] = [lagging, finish, last]
-    return tuple(result)
-
-
-def _keeps_only(work: list[Statement], rings: tuple[Buffer, ...]) -> bool:
-    """Whether the products read nothing but the rings. Any other tile would be overwritten under them."""
-    products = [each for each in walk(tuple(work)) if isinstance(each, GroupMma)]
-    return all(source.buffer in rings for product in products for source in sources(product))

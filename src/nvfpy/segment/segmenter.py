@@ -15,6 +15,7 @@ from nvfpy.gpu import Gpu
 from nvfpy.graph.nodes import Graph, Input, Node, Reduce, Result, Scan, Scatter
 from nvfpy.graph.updates import join_updates
 from nvfpy.segment import forms
+from nvfpy.segment.aligned_factors import align_factors
 from nvfpy.segment.anchors import choose_anchors, is_piecewise
 from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
 from nvfpy.segment.order import Order
@@ -38,7 +39,7 @@ class Segmentation:
 
 def restructure(graph: Graph) -> Graph:
     """The same work, in forms that take fewer trips through memory."""
-    return unroll_short_reductions(join_updates(graph))
+    return align_factors(unroll_short_reductions(join_updates(graph)))
 
 
 def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:
