@@ -16,6 +16,7 @@ from nvfpy.codegen import nvrtc
 ROUNDS = 5
 CHECKED_ROWS = 64
 _BATCH_SECONDS = 0.02
+_SHORT_SECONDS, _HEAD_START_CYCLES = 1e-4, 20_000_000
 _TOLERANCES = {torch.bfloat16: 2**-6, torch.float32: 1e-5}  # Of an element's size plus the mean size.
 
 
@@ -96,6 +97,8 @@ def measure(case, device):
     calls, times = min(max(int(_BATCH_SECONDS / once), 1), 200), {name: [] for name in players}
     for _ in range(ROUNDS if device == "cuda" else 1):
         for name, player in players.items():
+            if device == "cuda" and once < _SHORT_SECONDS:  # The GPU idles until the host has queued the whole batch.
+                torch.cuda._sleep(_HEAD_START_CYCLES)
             times[name].append(batch(lambda player=player: player(*inputs), calls) / calls)
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 

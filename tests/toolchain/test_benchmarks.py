@@ -8,7 +8,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from benchmarks import kernels, latency, soak, sweep  # noqa: E402
+from benchmarks import kernels, latency, products, soak, sweep  # noqa: E402
 from benchmarks.cases import CASES, Case, select, shrunk  # noqa: E402
 from benchmarks.data import WrongResult, check, make_inputs  # noqa: E402
 from benchmarks.measure import measure  # noqa: E402
@@ -169,6 +169,14 @@ def test_the_latency_benchmark(tmp_path, capfd):
     assert len(rows) == 8 and all(row.split("|")[2].strip()[0].isdigit() for row in rows)
     latency.main(["--show", file])
     assert capfd.readouterr().out == printed
+
+
+def test_the_products_benchmark_times_right_results_only():
+    layer = next(case for case in products.CASES if case.function is products.gelu_layer)
+    assert set(products.measure(layer, "cpu")) == {"nvfpy", "eager"}
+    inputs = products.make_inputs(layer, "cpu")
+    with pytest.raises(AssertionError, match="wrong result"):
+        products.check(layer, inputs, inputs[0] @ inputs[1])
 
 
 def test_the_soak(capfd):
