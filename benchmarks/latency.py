@@ -102,8 +102,10 @@ class _Run:
 
     def shapes(self, worker: Worker, name: str) -> None:
         self.warm_up(worker, name)
-        series = (("shapes", _new_shapes, 30), ("row counts", _new_row_counts, 4)) if name != "eager" else ()
-        for what, cases, seconds in series:
+        self.series(worker, name, "shapes", _new_shapes, 30)
+
+    def series(self, worker: Worker, name: str, what: str, cases: Callable[[str], list[Case]], seconds: float) -> None:
+        if name != "eager":
             # A series stops itself in time. One that is cut off takes its process along, which the warm call needs.
             arguments = (name, cases(self.device), self.device, min(seconds, 0.75 * self.seconds_left()))
             self.keep(self.results[name], what, self.ask(worker, name, what, "probes:new_shapes", *arguments))
@@ -141,6 +143,8 @@ class _Run:
         if self.options.seconds < math.inf:  # To start a dead one again would take the others' time.
             busy = {name: worker for name, worker in busy.items() if worker.is_running()}
         self.warm_calls(busy)
+        for name, worker in busy.items():
+            self.series(worker, name, "row counts", _new_row_counts, 2)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
