@@ -8,7 +8,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from benchmarks import kernels, latency, products, soak, sweep  # noqa: E402
+from benchmarks import choices, kernels, latency, products, soak, sweep  # noqa: E402
 from benchmarks.cases import CASES, Case, select, shrunk  # noqa: E402
 from benchmarks.data import WrongResult, check, make_inputs  # noqa: E402
 from benchmarks.measure import measure  # noqa: E402
@@ -177,6 +177,17 @@ def test_the_products_benchmark_times_right_results_only():
     inputs = products.make_inputs(layer, "cpu")
     with pytest.raises(AssertionError, match="wrong result"):
         products.check(layer, inputs, inputs[0] @ inputs[1])
+
+
+def test_each_choice_is_really_made_both_ways():
+    def source(name, options):
+        specs = [choices.nv.spec(shape, dtype) for dtype, shape, *_ in CASES[name].inputs]
+        return choices.jitted(name, options).lower(*specs, arch="sm_90").kernels[0].source
+
+    for name, schedule in choices.BULK_CASES.items():
+        assert ["cp.async.bulk" in source(name, {"schedule": each}) for each in (None, schedule)] == [False, True]
+    none, values, indices = (source("softmax_4k", choices.with_magic_zero(way)) for way in (None, "values", "indices"))
+    assert "zero" not in none and "disguise" in values and "opaque" in indices
 
 
 def test_the_soak(capfd):
