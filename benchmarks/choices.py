@@ -45,7 +45,7 @@ def squares_in_bulk(s):
 
 
 def rows_from_a_loader(s):
-    (blocks, rows), (walk, columns) = s.split(s.axes[0], 8, exact=True), s.split(s.axes[1], 1024, exact=True)
+    (blocks, rows), (walk, columns) = (s.split(*each, exact=True) for each in zip(s.axes, (8, 1024)))
     steps, lanes = s.split(s.vectorize(columns, 8), 32)
     for axis, level in ((blocks, "block"), (rows, "thread"), (lanes, "thread")):
         s.bind(axis, level)
