@@ -1,6 +1,8 @@
 """`a @ b` as the compiler schedules it: results against float64, and the instructions that it ends up with."""
 
+import json
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -119,6 +121,56 @@ def test_the_misaligned_factors_of_a_large_product_are_copied_first(view, monkey
 def test_aligned_factors_are_not_copied():
     x, w = nv.spec((1001, 768), "bfloat16"), nv.spec((50257, 768), "bfloat16")
     assert len(nv.jit(lambda x, w: x @ w.T).lower(x, w).kernels) == 1
+
+
+def _pulls(p):
+    return (1 / (1 + nv.sum((p[:, None] - p) ** 2, axis=-1))) @ p
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [(_pulls, [(2**15, 3)]), (lambda x, w, scale: x @ (w * scale), [(2, 4096), (4096, 4096), (4096,)])],
+)
+def test_a_computed_factor_that_is_hardly_reused_is_not_stored(function, shapes):
+    assert len(nv.jit(function).lower(*(nv.spec(shape, "float32") for shape in shapes)).kernels) == 1
+
+
+def _kernel_for(*shapes, dtype="bfloat16", function=nv.matmul):
+    (kernel,) = nv.jit(function).lower(*(nv.spec(shape, dtype) for shape in shapes), arch="sm_90").kernels
+    return kernel
+
+
+def test_many_tiny_matrices_get_a_small_block_each():
+    kernel = _kernel_for((100_000, 16, 16), (100_000, 16, 16))
+    assert (kernel.grid[0], kernel.block[0]) == (100_000, 32)
+
+
+@pytest.mark.parametrize("shapes", [((16, 2**20), (2**20, 16)), ((4, 4096), (4096, 14336))])
+def test_a_thin_product_has_blocks_for_every_multiprocessor(shapes):
+    assert _kernel_for(*shapes, dtype="float32").grid[0] > 132
+
+
+@pytest.mark.parametrize(
+    ("shapes", "in_bulk"),
+    [
+        (((2**17, 2**15), (2**15, 16), (16,)), True),
+        (((2**32, 64), (64, 16), (16,)), False),
+        (((4, 2**30, 64), (64, 16), (4, 1, 16)), False),
+    ],
+    ids=["many elements", "many rows", "many rows once merged"],
+)
+def test_huge_factors_get_64_bit_indices_and_no_coordinate_beyond_int32(shapes, in_bulk):
+    kernel = _kernel_for(*shapes, function=lambda a, b, bias: a @ b + bias)
+    assert "typedef long long index_t" in kernel.source and kernel.cubin
+    assert ("cp.async.bulk" in kernel.source) == in_bulk
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_makes_a_fat_binary_of_an_exported_product(tmp_path):
+    *_, description = nv.jit(nv.matmul).lower(matrix(64, 32), matrix(32, 16), arch="sm_90").export(tmp_path)
+    options = json.loads(description.read_text())["nvcc_options"]
+    subprocess.run(["nvcc", *options, "-fatbin", "matmul.0.cu"], cwd=tmp_path, check=True)
+    assert "wgmma" in (tmp_path / "matmul.0.cu").read_text()
 
 
 def test_a_product_may_overwrite_its_factor():

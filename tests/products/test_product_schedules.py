@@ -137,6 +137,18 @@ def test_bulk_copies_serve_other_kernels_too(function, schedule):
     np.testing.assert_array_equal(nv.jit(lambda x: function(nv, x), schedule=schedule)(x), function(np, x))
 
 
+def test_a_bulk_tile_may_alternate_beside_one_that_threads_copy():
+    def schedule(s):
+        s.specialize(s.axes[1])
+        rows = block_walks_rows(s)
+        s.stage(s.loads[0], "shared")
+        s.stage(s.loads[1], "bulk")
+        s.alternate(rows)
+
+    x, y = integers(20, 256), integers(20, 264)[:, 8:]
+    np.testing.assert_array_equal(nv.jit(lambda x, y: abs(x) * y, schedule=schedule)(x, y), abs(x) * y)
+
+
 def _reordered(s):
     warps(s)
     s.reorder(*reversed([axis for axis in s.axes if axis.role == "thread"]))

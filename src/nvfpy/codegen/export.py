@@ -31,7 +31,9 @@ def export(plan: Plan, directory: str | os.PathLike[str]) -> list[Path]:
         raise ArgumentError(f"export takes the path of a folder, not {directory!r}")
     name = identifier(plan.graph.name)[:_MAX_NAME]
     arch = max([plan.gpu.arch, *(kernel.code.arch for kernel in plan.kernels)])  # "sm_90a", if any kernel needs it.
-    options = [f"-arch={arch}", "-std=c++17", "--fmad=false"]
+    # The shorthand also builds for the plain architecture, which lacks the special instructions.
+    target = f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}" if arch.endswith("a") else f"-arch={arch}"
+    options = [target, "-std=c++17", "--fmad=false"]
     sources = dict.fromkeys(kernel.source for kernel in plan.kernels)
     file_of = {source: f"{name}.{number}.cu" for number, source in enumerate(sources)}
     tensors = list(dict.fromkeys([*plan.inputs, *plan.tensors]))

@@ -200,7 +200,8 @@ class _Printer(Speller):
             if isinstance(expr, Ref) and expr.buffer.space != "register":
                 return self.address(expr)
             dtype = stored_as(expr.dtype, self.kernel)
-            return f'"{access}{"l" if dtype.itemsize == 8 else "f" if dtype.kind == "f" else "r"}"({self.text(expr)})'
+            narrow, wide = "fd" if dtype.kind == "f" else "rl"
+            return f'"{access}{wide if dtype.itemsize == 8 else narrow}"({self.text(expr)})'
 
         declared = ""
         results = [operand(each, "=") for each in asm.written] + [operand(each, "+") for each in asm.updated]

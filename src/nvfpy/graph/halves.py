@@ -16,9 +16,10 @@ def in_half_precision(rounded: Elementwise) -> Node | None:
     if rounded.op.name != "cast" or rounded.dtype not in (FLOAT16, BFLOAT16):
         return None
     (wide,) = rounded.operands
-    op = OPS.get(f"half_{wide.op.name}") if isinstance(wide, Elementwise) and wide.dtype is FLOAT32 else None
-    operands = [_before_widening(operand, rounded.dtype) for operand in wide.operands] if op else [None]
-    return evolve(rounded, op=op, operands=tuple(operands)) if all(operands) else None  # type: ignore[arg-type]
+    if not isinstance(wide, Elementwise) or wide.dtype is not FLOAT32 or not (op := OPS.get(f"half_{wide.op.name}")):
+        return None
+    left, right = (_before_widening(operand, rounded.dtype) for operand in wide.operands)
+    return evolve(rounded, op=op, operands=(left, right)) if left and right else None
 
 
 def _before_widening(node: Node, dtype: DType) -> Node | None:

@@ -124,5 +124,7 @@ def tensor_maps(body: Body) -> list[TensorMap]:
 
 def role_of(statement: Statement) -> Body:
     """The body of a branch that ends in `Return`. For any other statement, nothing."""
-    is_role = isinstance(statement, If) and statement.body and isinstance(statement.body[-1], Return)
-    return statement.body if is_role else ()  # type: ignore[attr-defined]
+    match statement:
+        case If(body=(*_, Return())):
+            return statement.body
+    return ()

@@ -7,7 +7,7 @@ from nvfpy.gpu import REGISTERS_PER_SM, WARP
 from nvfpy.ir import algebra
 from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierInvalidate, MbarrierWait, Return, SetRegisters
 from nvfpy.ir.collectives import constant, repeat
-from nvfpy.ir.dependence import effects_of
+from nvfpy.ir.dependence import effects_of, sources
 from nvfpy.ir.expr import ZERO, Buffer, Expr, Var, counter, substitution
 from nvfpy.ir.kernel import Barrier, Body, For, If, KernelIR, Statement
 from nvfpy.ir.matrices import WARP_GROUP, GroupMma
@@ -144,6 +144,7 @@ class _Ring:
         mask, rank = algebra.equal(lane, ZERO), None
         if self.multicasts:
             mask, rank = algebra.less(lane, self.kernel.cluster), lane
-        lanes_read = any(getattr(getattr(each, "source", None), "buffer", None) in rings for each in walk(reading))
+        by_lanes = [each for each in walk(reading) if not isinstance(each, GroupMma)]
+        lanes_read = any(source.buffer in rings for each in by_lanes for source in sources(each))
         arrive = MbarrierArrive(self.empty[self.turn % self.stages], (mask,), rank=rank, frees=rings)
         return (Barrier("warp"), arrive) if lanes_read else (arrive,)

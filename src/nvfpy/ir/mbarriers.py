@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from attrs import evolve
 
@@ -21,9 +22,11 @@ def new_mbarriers(name: str, count: int = 1) -> Buffer:
 def set_up(kernel: KernelIR, counts: dict[Buffer, int], for_cluster: bool = False) -> list[Statement]:
     """The statements that give each buffer's mbarriers their count of arrivals, and show them to all who use them."""
     first = algebra.conditions([algebra.equal(kernel.thread, 0)])
-    statements: list[Statement] = []
-    for buffer, count in counts.items():
-        statements += repeat("slot", constant(buffer.size), lambda slot: [MbarrierInit(buffer[slot], count, first)])  # noqa: B023
+
+    def initialise(buffer: Buffer) -> list[Statement]:
+        return repeat("slot", constant(buffer.size), lambda slot: [MbarrierInit(buffer[slot], counts[buffer], first)])
+
+    statements = [statement for buffer in counts for statement in initialise(buffer)]
     return [*statements, ProxyFence("mbarriers"), Barrier("cluster" if for_cluster else "block")]
 
 
@@ -42,8 +45,8 @@ def bytes_of(nest: Statement) -> int:
     return prod(nest.map.box) * nest.target.dtype.itemsize
 
 
-def with_copy(nest: Statement, **changes: object) -> Statement:
-    return rewrite_body((nest,), lambda s: evolve(s, **changes) if isinstance(s, BulkCopy) else None)[0]  # type: ignore[arg-type]
+def with_copy(nest: Statement, **changes: Any) -> Statement:
+    return rewrite_body((nest,), lambda s: evolve(s, **changes) if isinstance(s, BulkCopy) else None)[0]
 
 
 def turn_in(loops: Sequence[For]) -> tuple[Expr, Expr]:

@@ -12,12 +12,15 @@ It is a cluster barrier if other blocks write the buffer. Hopper's engines work 
     z = total[0]                         wait for the product; z = total[0]
 """
 
+from functools import partial
+from itertools import accumulate
+
 from attrs import evolve
 
 from nvfpy.ir.barriers import is_full_barrier, separate
 from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierWait, ProxyFence
 from nvfpy.ir.dependence import effects_of, own_effects, sources
-from nvfpy.ir.expr import Buffer, Ref
+from nvfpy.ir.expr import Buffer
 from nvfpy.ir.kernel import Allocate, AsyncCommit, AsyncCopy, AsyncWait, Body, For, KernelIR, Statement, Store
 from nvfpy.ir.matrices import GroupMma, MatrixFence
 from nvfpy.ir.mbarriers import bulk_nest, bytes_of, new_mbarriers, set_up, turn_in, with_copy
@@ -37,29 +40,31 @@ def raw_sync(kernel: KernelIR) -> KernelIR:
 def _await_bulk_loads(kernel: KernelIR) -> KernelIR:
     """Give each bulk load that no loader has taken an mbarrier, and wait on that as late as possible."""
     made: list[Buffer] = []
-
-    def visit(body: Body, loops: tuple[For, ...]) -> list[Statement]:
-        result: list[Statement] = []
-        waits: dict[Buffer, Statement] = {}
-        for statement in body:
-            result += [waits.pop(tile) for tile in list(waits) if tile in effects_of(statement).reads]
-            if (copy := bulk_nest(statement)) and copy.is_load and copy.barrier is None:
-                made.append(ready := new_mbarriers(f"{copy.target.buffer.name}_ready"))
-                result.append(MbarrierArrive(ready[0], copy.mask, expected=bytes_of(statement)))
-                result.append(with_copy(statement, barrier=ready[0]))
-                waits[copy.target.buffer] = MbarrierWait(ready[0], turn_in(loops)[0] % 2)
-            else:
-                inside = (*loops, statement) if isinstance(statement, For) else loops
-                result.append(map_bodies(statement, lambda inner: visit(inner, inside)))  # noqa: B023
-        return [*result, *waits.values()]
-
-    body, allocations, end = visit(kernel.body, ()), [], kernel.shared_bytes
-    for buffer in made:
-        allocations.append(Allocate(buffer, end))
-        end += padded_bytes(buffer)
+    body = _with_mbarriers(kernel.body, (), made)
     if not made:
         return kernel
-    return evolve(kernel, body=(*allocations, *set_up(kernel, dict.fromkeys(made, 1)), *body), shared_bytes=end)
+    *addresses, end = accumulate(map(padded_bytes, made), initial=kernel.shared_bytes)
+    start = (*map(Allocate, made, addresses), *set_up(kernel, dict.fromkeys(made, 1)))
+    return evolve(kernel, body=(*start, *body), shared_bytes=end)
+
+
+def _with_mbarriers(body: Body, loops: tuple[For, ...], made: list[Buffer]) -> list[Statement]:
+    """A tile gets as many as it has slots: only that many turns later is every warp known to be past its wait."""
+    result: list[Statement] = []
+    waits: dict[Buffer, Statement] = {}
+    for statement in body:
+        result += [waits.pop(tile) for tile in list(waits) if tile in effects_of(statement).reads]
+        if (copy := bulk_nest(statement)) and copy.is_load and copy.barrier is None:
+            tile, turn = copy.target.buffer, turn_in(loops)[0]
+            made.append(new_mbarriers(f"{tile.name}_ready", tile.slots))
+            ready = made[-1][turn % tile.slots]
+            result.append(MbarrierArrive(ready, copy.mask, expected=bytes_of(statement)))
+            result.append(with_copy(statement, barrier=ready))
+            waits[tile] = MbarrierWait(ready, turn // tile.slots % 2)
+        else:
+            inside = (*loops, statement) if isinstance(statement, For) else loops
+            result.append(map_bodies(statement, partial(_with_mbarriers, loops=inside, made=made)))
+    return [*result, *waits.values()]
 
 
 def _await_products(body: Body, nested: bool = False) -> list[Statement]:
@@ -76,36 +81,39 @@ def _await_products(body: Body, nested: bool = False) -> list[Statement]:
             if isinstance(statement, GroupMma) or (isinstance(statement, For) and statement.kind != "serial"):
                 result += [MatrixFence(), statement, AsyncCommit("matrix")]
             else:
-                result.append(map_bodies(statement, lambda inner: _await_products(inner, nested=True)))
+                result.append(map_bodies(statement, partial(_await_products, nested=True)))
             result += [] if nested else [AsyncWait(0, "matrix", tuple(total[0] for total in totals))]
     return result
 
 
 def _fence_writes(kernel: KernelIR, read_by_engines: set[Buffer]) -> KernelIR:
     """Put a proxy fence before the first barrier after threads have written what an engine reads."""
-    copied = any(isinstance(s, AsyncCopy) and s.target.buffer in read_by_engines for s in walk(kernel))
+    writes = {s for s in walk(kernel) if isinstance(s, Store | AsyncCopy) and s.target.buffer in read_by_engines}
+    writers: set[Statement] = {write for write in writes if isinstance(write, Store)}
+    if writers != writes:  # An asynchronous copy writes when it is waited for.
+        writers |= {s for s in walk(kernel) if isinstance(s, AsyncWait) and s.kind == "copy"}
+    return map_bodies(kernel, lambda body: _fence_body(body, False, writers)[0])
 
-    def writes(statement: Statement) -> bool:
-        match statement:
-            case Store(Ref(buffer)):
-                return buffer in read_by_engines
-            case AsyncWait(_, "copy"):
-                return copied
-        return False
 
-    def visit(body: Body, dirty: bool) -> tuple[list[Statement], bool]:
-        result: list[Statement] = []
-        for statement in body:
-            ends = [writes(statement) or (dirty and not is_full_barrier(statement))]
+def _fence_body(body: Body, unfenced: bool, writers: set[Statement]) -> tuple[list[Statement], bool]:
+    """The body with its fences, and whether it may leave a write unfenced."""
+    result: list[Statement] = []
+    for statement in body:
+        if unfenced and is_full_barrier(statement):
+            result.append(ProxyFence())
+            unfenced = False
+        statement, unfenced = _fence_inside(statement, unfenced or statement in writers, writers)
+        result.append(statement)
+    return result, unfenced
 
-            def inside(inner: Body) -> list[Statement]:
-                again = isinstance(statement, For) and visit(inner, dirty)[1]  # noqa: B023
-                fenced, left = visit(inner, dirty or again)  # noqa: B023
-                ends.append(left)  # noqa: B023
-                return fenced
 
-            result += [ProxyFence()] * (dirty and is_full_barrier(statement)) + [map_bodies(statement, inside)]
-            dirty = any(ends)
-        return result, dirty
+def _fence_inside(statement: Statement, unfenced: bool, writers: set[Statement]) -> tuple[Statement, bool]:
+    ends = [unfenced]
 
-    return map_bodies(kernel, lambda body: visit(body, False)[0])
+    def inside(body: Body) -> list[Statement]:
+        carried = isinstance(statement, For) and _fence_body(body, unfenced, writers)[1]
+        fenced, left = _fence_body(body, unfenced or carried, writers)
+        ends.append(left)
+        return fenced
+
+    return map_bodies(statement, inside), any(ends)

@@ -11,7 +11,7 @@ from nvfpy.errors import ScheduleError
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir.bulk import BulkCopy
 from nvfpy.ir.collectives import Team
-from nvfpy.ir.expr import Buffer, Ref, as_expr
+from nvfpy.ir.expr import Buffer, Expr, Ref, as_expr
 from nvfpy.ir.grid_collectives import block_team
 from nvfpy.ir.kernel import Exchange, KernelIR, Load, Placed, Store
 from nvfpy.ir.rings import padded_bytes
@@ -63,7 +63,7 @@ def _upper_bound(schedule: State, recipe: Recipe) -> int:
 def _shared_bytes(recipe: Recipe) -> int:
     kernel = emit(recipe, "")
     placed = [each for each in kernel.body if isinstance(each, Placed)]
-    stages = {
+    stages: dict[Expr, int] = {
         load.target: load.prefetch.stages
         for each in placed
         if isinstance(load := each.statement, Load) and load.prefetch
@@ -73,7 +73,7 @@ def _shared_bytes(recipe: Recipe) -> int:
         copies = 2 if any(loop.alternates for loop in each.loops) else 1
         match each.statement:
             case Store(Ref(tile), value) if tile.space == "shared":
-                total += padded_bytes(tile) * max(stages.get(value, 1), copies)  # type: ignore[call-overload]
+                total += padded_bytes(tile) * max(stages.get(value, 1), copies)
             case BulkCopy(target, prefetch=prefetch) if target.buffer.space == "shared":
                 total += padded_bytes(target.buffer) * max(prefetch.stages if prefetch else 1, copies) + _MBARRIER_BYTES
             case Exchange() as exchange:

@@ -10,6 +10,7 @@ from nvfpy.schedule.panel_tiles import LINE_BYTES, PERIOD
 from nvfpy.schedule.recipe import Align, Dimension, Merge, SharedTile, Split
 from nvfpy.schedule.state import State
 from nvfpy.schedule.tile_plans import plan_tile
+from nvfpy.segment.stage import Size
 
 _MAX_EXTENT, _MAX_STRIDE_BYTES = 2**31 - 2**16, 2**40  # A coordinate is an int32, even past the edge.
 
@@ -17,7 +18,7 @@ _MAX_EXTENT, _MAX_STRIDE_BYTES = 2**31 - 2**16, 2**40  # A coordinate is an int3
 def plan_tiles(schedule: State) -> tuple[SharedTile, ...]:
     tiles = {access: plan_tile(schedule, access) for access, where in schedule._staged.items() if where != "registers"}
     factors = [factor for reduction in schedule.reductions for factor in reduction.factors]
-    if factors and all(factor in tiles and _is_whole(schedule, tiles[factor]) for factor in factors):
+    if factors and all(factor in tiles and is_whole(schedule, tiles[factor]) for factor in factors):
         tiles.update({factor: tiles[factor]._replace(zeros=True) for factor in factors})
     for factor in factors if schedule._matrix else ():
         tiles[factor] = _for_tensor_cores(schedule, factor, tiles[factor])
@@ -37,19 +38,26 @@ def why_not_in_bulk(schedule: State, access: Access) -> str:
         return "its start and its strides must be multiples of 16 bytes"
     if any(other._tensor == access._tensor and other.is_store != access.is_store for other in schedule.accesses):
         return "the stage both reads and writes that array"
-    extents = {stage.concrete(stride): schedule._all[axis].extent for axis, stride in access._at.terms}  # type: ignore[index]
-    if (
-        len(strides) > MAX_DIMENSIONS
-        or max(extents.values()) > _MAX_EXTENT
-        or strides[-1] * itemsize >= _MAX_STRIDE_BYTES
-    ):
+    by_stride = sorted(_map_strides(schedule, access).items(), key=lambda each: stage.concrete(each[1]))
+    extents = [schedule._all[axis].extent for axis, _ in by_stride]
+    if len(extents) > MAX_DIMENSIONS or max(extents) > _MAX_EXTENT or strides[-1] * itemsize >= _MAX_STRIDE_BYTES:
         return f"a tensor map has at most {MAX_DIMENSIONS} axes, each shorter than 2**31"
-    if access.is_store and extents[1] * itemsize % VECTOR_BYTES:
+    if access.is_store and extents[0] * itemsize % VECTOR_BYTES:
         return "its rows must be a multiple of 16 bytes long"
     return ""
 
 
-def _is_whole(schedule: State, tile: SharedTile) -> bool:
+def _map_strides(schedule: State, access: Access) -> dict[int, Size]:
+    """The axes of a plain access's tensor map, with their strides. Those that were merged without a seam are one."""
+    strides = {axis: stride for axis, stride in access._at.terms if isinstance(axis, int)}
+    for merge in schedule._transforms:
+        if isinstance(merge, Merge) and access._at.terms in merge.seamless and {merge.slow, merge.fast} <= {*strides}:
+            del strides[merge.slow]
+            strides[merge.axis] = strides.pop(merge.fast)
+    return strides
+
+
+def is_whole(schedule: State, tile: SharedTile) -> bool:
     """Whether the loops step through the tile exactly."""
     axes = [schedule._all[axis] for axis in tile.axes]
     return all(axis.extent == prod(leaf.extent for leaf in schedule._by_significance(axis)) for axis in axes)
@@ -84,13 +92,11 @@ def _for_tensor_cores(schedule: State, factor: Access, tile: SharedTile) -> Shar
 
 def _in_bulk(schedule: State, access: Access, tile: SharedTile) -> SharedTile:
     refusal, axes = f"cannot copy the {access} in bulk", [schedule._all[axis] for axis in reversed(tile.axes)]
-    strides = dict(access._at.terms)
-    for merge in schedule._transforms:
-        if isinstance(merge, Merge) and access._at.terms in merge.seamless and {merge.slow, merge.fast} <= {*strides}:
-            del strides[merge.slow]
-            strides[merge.axis] = strides.pop(merge.fast)
-    spanned = [next((top for top in innermost_of(schedule, axis) if top in strides), None) for axis in axes]
-    if not 1 <= len(axes) <= 2 or None in spanned or strides[spanned[0]] != 1 or not _is_whole(schedule, tile):  # type: ignore[index]
+    if why := why_not_in_bulk(schedule, access):  # A later merge may have made an axis too long.
+        raise ScheduleError(f"{refusal}: {why}")
+    strides = _map_strides(schedule, access)
+    spanned = [top for axis in axes for top in innermost_of(schedule, axis) if top in strides]
+    if not 1 <= len(spanned) == len(axes) <= 2 or strides[spanned[0]] != 1 or not is_whole(schedule, tile):
         raise ScheduleError(
             f"{refusal}: a block's tile must be one run or one rectangle of neighbours that its threads cover exactly, "
             f"contiguous in memory along one side; it spans {axes}"
@@ -106,7 +112,7 @@ def _in_bulk(schedule: State, access: Access, tile: SharedTile) -> SharedTile:
     if panel * itemsize % unit or (axes[-1].extent > MAX_BOX and axes[-1].extent % PERIOD):
         raise ScheduleError(f"{refusal}: a tile's rows must be a multiple of {unit} bytes, and come in eights if many")
     order = [*spanned, *(axis for axis in strides if axis not in spanned)]
-    dimensions = tuple(Dimension(axis, strides[axis]) for axis in order)  # type: ignore[arg-type, index]
+    dimensions = tuple(Dimension(axis, strides[axis]) for axis in order)
     return tile._replace(panel=panel, flat=False, dimensions=dimensions)
 
 
@@ -114,8 +120,10 @@ def _only_runs_past_the_end(schedule: State, access: Access, transform: object) 
     """Whether the steps that a transform masks are also past an edge of the array."""
     if not isinstance(transform, Split | Align) or not (axis := schedule._all[transform.axis])._roots & access._axes:
         return True
-    if isinstance(transform, Align) or transform.exact:
-        return not isinstance(transform, Align)
+    if isinstance(transform, Align):
+        return False
+    if transform.exact:
+        return True
     while isinstance(made_by := axis._made_by, Merge) or (isinstance(made_by, Split) and made_by.outer == axis._number):
         axis = schedule._all[made_by.slow if isinstance(made_by, Merge) else made_by.axis]
     return made_by is None and (not access.is_store or bool(axis._roots & access._axes))

@@ -6,7 +6,7 @@ memory four bytes at a time. After regrouping it is a short loop over whole vect
 
 from __future__ import annotations
 
-from math import gcd, prod
+from math import gcd
 
 from attrs import evolve
 
@@ -16,6 +16,7 @@ from nvfpy.ir import algebra
 from nvfpy.ir.expr import ZERO, Buffer, Var
 from nvfpy.ir.kernel import Load, Prefetch
 from nvfpy.schedule.coordinates import Coordinates, Space
+from nvfpy.schedule.panel_plans import is_whole
 from nvfpy.schedule.panel_tiles import LINE_BYTES, Panels
 from nvfpy.schedule.placement import Held
 from nvfpy.schedule.recipe import Leaf, Recipe, Regrouping, Role, Split
@@ -33,8 +34,7 @@ def plan_regrouping(schedule: State) -> Regrouping:
     (product,), store = schedule.reductions, schedule.stores[0]
     tile, result = plan_tile(schedule, store), schedule._stage.structure.product_result()
     axes = [schedule._all[axis] for axis in tile.axes]
-    whole = all(axis.extent == prod(leaf.extent for leaf in schedule._by_significance(axis)) for axis in axes)
-    if len(axes) != 2 or not whole or axes[1].extent * product.result_bytes % VECTOR_BYTES:
+    if len(axes) != 2 or not is_whole(schedule, tile) or axes[1].extent * product.result_bytes % VECTOR_BYTES:
         why = f"a block's results must be one matrix that it covers exactly, in rows of whole vectors, not {axes}"
     elif any(axis.along and axis.role == "thread" for axis in schedule._leaves):
         why = "the threads of a block must not share the summed axis"

@@ -1,9 +1,12 @@
 """Recognises matrix products by their form: a sum of products of two arrays, each repeated along the other's axes."""
 
-from nvfpy.graph.nodes import Elementwise, Node, Reduce, View
+from operator import ge
+
+from nvfpy.graph.nodes import Elementwise, Input, Node, Reduce, Result, View
 
 _MIN_RESULTS = 128  # With fewer, or a shorter sum, tiles gain nothing.
 _MIN_LENGTH = 8
+_MIN_REPEATS_TO_STORE = 16  # A computed factor that is used less often is better worked out afresh each time.
 
 
 def factors_of(node: Node) -> tuple[Node, ...]:
@@ -16,8 +19,11 @@ def factors_of(node: Node) -> tuple[Node, ...]:
         operands = product.operands if isinstance(product, Elementwise) and product.op.name == "multiply" else ()
     sources = [_source(operand) for operand in operands]
     repeats = [node.size * node.length // size for _, size in sources if size >= 2 * node.length]
-    is_product = len(repeats) == 2 and min(repeats) >= 2 and repeats[0] * repeats[1] >= _MIN_RESULTS
-    return tuple(source for source, _ in sources) if is_product else ()
+    if len(repeats) != 2 or repeats[0] * repeats[1] < _MIN_RESULTS:
+        return ()
+    factors = tuple(source for source, _ in sources)
+    least = [2 if isinstance(factor, Input | Result) else _MIN_REPEATS_TO_STORE for factor in factors]
+    return factors if all(map(ge, repeats, least)) else ()
 
 
 def _source(node: Node) -> tuple[Node, int]:

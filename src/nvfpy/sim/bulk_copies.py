@@ -42,6 +42,7 @@ class BulkCopies(Engines):
         super().__init__(launch, first_block, blocks)
         self.mbarriers: dict[tuple, _Mbarrier] = {}
         self.has_role = False
+        self.awaited: set[tuple] = set()  # The mbarriers that some warps may still be about to test, until a barrier.
         self.follows: dict[int, set[int]] = {}  # By block: the warps whose arrival its loader last waited for.
 
     def _places(self, ref: Ref) -> Iterator[tuple[int, tuple]]:
@@ -96,6 +97,8 @@ class BulkCopies(Engines):
             barrier = self._mbarrier(place)
             if self.has_role:
                 self.follows[place[2]] = barrier.released_by
+            elif len(threads) > WARP:
+                self.awaited.add(place)
             for phase, memory, at in barrier.incoming:
                 if phase < barrier.phase:
                     memory.hold(at, -1, readable=False)
@@ -160,6 +163,8 @@ class BulkCopies(Engines):
                 barrier, there = self._mbarrier(place, rank), at[row] + (block - place[2]) * size
                 if self.has_role:
                     self._take_over(memory, there, place[2], block)
+                elif place in self.awaited and "war_synced" in self.launch.promises:
+                    raise Fault("a bulk load ends another phase of its mbarrier, so a slow warp may miss the last")
                 memory.write(there, values[row], np.full(len(there), self.ids[thread]))
                 memory.hold(there, 1, readable=False)
                 barrier.incoming.append((barrier.phase, memory, there))

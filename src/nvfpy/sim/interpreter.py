@@ -113,6 +113,7 @@ class Batch(Messages):
         self.cluster_has_started |= barrier.scope == "cluster" and barrier.half != "arrive"
         if barrier.half is None:
             self.ordering.barrier(self.block[:: self.threads][reached], whole_cluster=barrier.scope == "cluster")
+            self.awaited.clear()
             for memory in self.shared.values():
                 memory.pass_barrier()
 

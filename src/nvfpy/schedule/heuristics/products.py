@@ -41,31 +41,39 @@ class _Unit(NamedTuple):
     depth: int
     products_per_cycle: int
     operand_cost: int  # To fetch one from shared memory, in products.
+    team: int  # The threads that share a part of the tile.
+    turn_cycles: int  # To pass a running sum on to the next block, or to add one more block's sum.
 
 
 def _tiles(*sizes: tuple[int, int, int, int]) -> list[_Tile]:
     return list(map(_Tile._make, sizes))
 
 
-_GROUPS = _Unit([_Tile(rows, n, 64, n) for rows in (128, 64) for n in (256, 128, 64, 32, 16)], 64, 2048, 8)
+_GROUPS = _Unit([_Tile(rows, n, 64, n) for rows in (128, 64) for n in (256, 128, 64, 32, 16)], 64, 2048, 8, 128, 2500)
 _WARPS = _Unit(
     _tiles((128, 128, 64, 32), (64, 64, 32, 32), (16, 64, 16, 16), (64, 16, 16, 16), (32, 32, 16, 16), (16,) * 4),
-    *(32, 1024, 16),
+    *(32, 1024, 16, 32, 2500),
 )
 _THREADS = _Unit(
     _tiles((128, 128, 8, 8), (64, 64, 4, 4), (32, 32, 2, 2), (16, 16, 2, 2), (8, 128, 2, 4), (128, 16, 4, 2)),
-    *(8, 128, 4),
+    *(8, 128, 4, 1, 250),
 )
 
 _BYTES_PER_CYCLE = 48  # From the L2 cache.
 _TILE_CYCLES = 1500  # To start and to finish.
-_TURN_CYCLES = 2500  # To pass a running sum on to the next block.
+_LEAST_STEP_CYCLES = (
+    400  # Without a loader, a block waits this long for its next tiles. Other blocks can work meanwhile.
+)
+_BUSY_THREADS = 512  # On one multiprocessor.
 _SUM_BYTES = 256  # In one thread, for ordinary arithmetic.
 
 _BAND = 16  # Rows of tiles that are walked together, so that the blocks that run at one time share factors in L2.
 _MIN_STAGES, _MAX_STAGES = 3, 6
 _SPARE_BYTES = 1024  # Of shared memory, for mbarriers and tickets.
 _CLUSTER = 2
+_THIN = 32  # With a side this short, a product is bound by memory,
+_THIN_LINE_BYTES = 128  # so ordinary arithmetic takes deeper tiles, to have more loads in flight.
+_LEAST_ELEMENTS = 8192  # That a tile must move to keep a multiprocessor busy with only one block.
 _LIGHT = 6  # Instructions for each result that are not worth regrouping for.
 
 
@@ -85,8 +93,10 @@ def products(s: Schedule) -> bool:
         _fits_bulk(s, factor, axis, k) or _fits_bulk(s, factor, k, axis) for factor, axis in zip(factors, (m, n))
     )
     if unit is _WARPS and s.gpu.capability == 90 and in_bulk and len(s.loads_ahead(k)) >= 2:
-        unit = _GROUPS
-    depth = min(unit.depth, max(power_of_two_above(k.extent), 16))
+        unit = _WARPS if _has_many_small_tiles(s, extent(batch), m.extent, n.extent, k.extent) else _GROUPS
+    is_thin = unit is _THREADS and min(m.extent, n.extent) <= _THIN
+    depth = clamp(_THIN_LINE_BYTES // max(each.dtype.itemsize for each in factors), 8, 32) if is_thin else unit.depth
+    depth = min(depth, max(power_of_two_above(k.extent), 16 if unit.team > 1 else 8))
     is_light = product.cost_after <= _LIGHT and len(s.stores) == 1
     is_light &= not any(load.stride(m) != 0 != load.stride(n) for load in s.loads)
     stores_in_bulk = is_light and unit is _GROUPS and _fits_bulk(s, s.stores[0], n, m)
@@ -148,6 +158,12 @@ def _fits_bulk(s: Schedule, access: Access, contiguous: Axis, other: Axis) -> bo
     return access in s.bulk_accesses and access.stride(contiguous) == 1 and bool(access.stride(other))
 
 
+def _has_many_small_tiles(s: Schedule, batch: int, m: int, n: int, k: int) -> bool:
+    rows, columns = min(m, _GROUPS.tiles[0].rows), min(n, _GROUPS.tiles[0].columns)
+    count = batch * ceil_div(m, rows) * ceil_div(n, columns)
+    return count > 2 * s.gpu.multiprocessors and (rows + columns) * k + rows * columns < _LEAST_ELEMENTS
+
+
 def _estimate(
     s: Schedule, unit: _Unit, tile: _Tile, batch: int, m: int, n: int, steps: int, depth: int
 ) -> tuple[float, int, _Tile]:
@@ -156,15 +172,20 @@ def _estimate(
     work = results * (1 + unit.operand_cost * (1 / tile.own_rows + 1 / tile.own_columns))
     traffic = (tile.rows + tile.columns) * s.reductions[0].factors[0].dtype.itemsize
     step = depth * max(work / unit.products_per_cycle, traffic / _BYTES_PER_CYCLE)
-    turn = _TURN_CYCLES + 8 * results // _BYTES_PER_CYCLE
-    parts = clamp(isqrt(int(steps * step) // turn), 1, min(s.gpu.multiprocessors // count, steps))
-    each = ceil_div(steps, parts) * step + (parts - 1) * turn + _TILE_CYCLES + results / 16
-    return ceil_div(count, s.gpu.multiprocessors) * each, ceil_div(steps, ceil_div(steps, parts)), tile
+    turn = unit.turn_cycles + 8 * results // _BYTES_PER_CYCLE
+    threads, multiprocessors = results // (tile.own_rows * tile.own_columns) * unit.team, s.gpu.multiprocessors
+    together, least_step = (1, 0) if unit is _GROUPS else (_BUSY_THREADS // threads, _LEAST_STEP_CYCLES)
+    most_parts = min(multiprocessors * together // count, steps)
+    parts = clamp(isqrt(int(steps * max(step, least_step)) // turn), 1, most_parts)
+    blocks = ceil_div(count * parts, multiprocessors)  # On each.
+    rounds = ceil_div(blocks, together)
+    cycles = ceil_div(steps, parts) * max(blocks * step, rounds * least_step) + (parts - 1) * turn
+    return cycles + rounds * _TILE_CYCLES + blocks * results / 16, ceil_div(steps, ceil_div(steps, parts)), tile
 
 
 def _spread(s: Schedule, batch: list[Axis], down: Axis, side: Axis, tile: _Tile, resident: bool) -> None:
     """Give the tiles to blocks. Two resident ones, one above the other, can each load half of their common factor."""
-    is_large = tile.columns >= 128 and extent([down, side, *batch]) >= s.gpu.multiprocessors
+    is_large = tile.columns >= 128 and extent([down, side, *batch]) >= s.gpu.multiprocessors >= _CLUSTER
     cluster = _CLUSTER if resident and is_large and down.extent % _CLUSTER == 0 else 1
     down = peel(s, down, ("cluster", cluster))
     band = max(size for size in range(1, _BAND // cluster + 1) if down.extent % size == 0)
