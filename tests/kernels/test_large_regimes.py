@@ -167,9 +167,7 @@ def test_a_stencil_whose_short_odd_rows_are_merged():
     np.testing.assert_array_equal(nv.jit(stencil)(x), stencil(x))
 
 
-@pytest.mark.parametrize(
-    ("rows", "length", "dtype"), [(259, 133, np.float16), (300, 1025, np.float32), (257, 258, np.int8)]
-)
+@pytest.mark.parametrize(("rows", "length", "dtype"), [(259, 5125, np.float16), (257, 5121, np.float32)])
 def test_row_and_column_sums_of_odd_rows_use_aligned_vectors(rows, length, dtype):
     def both(x, w):
         return wide(x) - np.sum(wide(x * w), -1, keepdims=True), np.sum(wide(x), 0)
@@ -234,3 +232,22 @@ def test_a_reversed_loop_gives_the_same_results_or_is_refused(reduce):
             function(x)
     else:
         assert function(x) == reduce(x)
+
+
+@pytest.mark.parametrize("shape", [(1, 2000), (2, 1801)])
+def test_resident_blocks_scan_a_row_in_step(shape):
+    def in_step(s):
+        *rows, row = s.axes
+        tiles, lanes = s.split(s.vectorize(row, 2), 32)
+        tiles, held = s.split(tiles, 2)
+        walk, spread = s.split(tiles, 3, fixed=False)
+        s.across_blocks("barrier")
+        s.bind(lanes, "thread")
+        s.unroll(held)
+        for axis in (*rows, spread):
+            s.bind(axis, "block")
+        s.rotate(walk)
+
+    x = make_array(0, list(shape), np.int32, "dense")
+    function = nv.jit(lambda x: np.cumsum(np.cumsum(x, 1), 1), schedule=in_step)
+    np.testing.assert_array_equal(function(x), np.cumsum(np.cumsum(x, 1), 1))

@@ -50,7 +50,8 @@ def without_barrier(number, inserted):
         inserted[:] = [each for each in barriers(kernel) if each not in written]
         return rewrite(kernel, lambda each: [] if each in inserted[number : number + 1] else None)
 
-    return default().insert_before("raw_sync", Pass("note", note)).insert_after("war_sync", Pass("drop", drop))
+    passes = default().without("cluster_messages")  # It leaves clusters no barrier to drop.
+    return passes.insert_before("raw_sync", Pass("note", note)).insert_after("war_sync", Pass("drop", drop))
 
 
 @pytest.mark.parametrize("name", CASES)

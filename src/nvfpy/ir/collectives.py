@@ -5,6 +5,7 @@ No barrier is written here. The sync passes add those that the shared-memory acc
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from math import prod
 
@@ -113,16 +114,22 @@ class Team:
             peer = peer // extent if combined else peer
         return flatten(axes[::-1])[0]
 
-    def mailbox(self, partial: Partial, senders: int | None = None) -> Callable[[Expr, Expr], list[Ref]]:
-        """New shared memory for the states of `senders` (by default all members), by element and sender."""
+    def mailbox(
+        self, partial: Partial, senders: int | None = None, by_sender: bool = False
+    ) -> Callable[[Expr, Expr], list[Ref]]:
+        """New shared memory for the states of `senders` (by default all members), by element and sender.
+
+        `by_sender` keeps each one's elements together, for lanes that take neighbouring elements.
+        """
         count, senders = constant(partial.state[0].size), senders or self.members
         size = as_expr(count * senders * self.slots)
         buffers = [Buffer(f"{state.name}_parts", state.dtype, "shared", size) for state in partial.state]
 
         def place(element: Expr, sender: Expr) -> list[Ref]:
+            slow, fast, width = (sender, element, count) if by_sender else (element, sender, senders)
             if self._slots_are_fastest:  # Whatever differs from lane to lane comes last, to spare bank conflicts.
-                return elements(buffers, (element * senders + sender) * self.slots + self.slot)
-            return elements(buffers, (element * self.slots + self.slot) * senders + sender)
+                return elements(buffers, (slow * width + fast) * self.slots + self.slot)
+            return elements(buffers, (slow * self.slots + self.slot) * width + fast)
 
         return place
 
@@ -150,13 +157,13 @@ class Team:
     def _butterflies(
         self, combiner: Combiner, state: Sequence[Ref], offsets: Sequence[int], to_all: bool
     ) -> list[Statement]:
-        """Agree on the first part, merge with an empty run that has it, and the rest needs no more rescaling."""
+        """Agree on the first part, so that the rest is rescaled only once."""
         assert combiner.sweeps
-        (first, second), own = combiner.sweeps, Var("own", state[0].dtype)
+        (first, second, add_state), own = combiner.sweeps, Var("own", state[0].dtype)
         return [
             Assign(own, state[0]),
             *self.butterfly(first, state[:1], offsets, to_all),
-            *assign_all(state[1:], combiner.merge(own, *state[1:], state[0], *second.identity)[1:]),
+            *assign_all(state[1:], add_state(*second.identity, own, *state[1:], state[0])),
             *self.butterfly(second, state[1:], offsets, to_all),
         ]
 
@@ -214,51 +221,62 @@ def _loop(name: str, count: int, body: Callable[[Expr], Sequence[Statement]], we
     return [For(rounds, as_expr(count // few), tuple(repeat(name, few, lambda step: body(rounds * few + step))))]
 
 
+def _fold_states(
+    combiner: Combiner, total: Sequence[Ref], count: int, place: Callable[[Expr], Sequence[Ref]]
+) -> list[Statement]:
+    """Set `total` to the combination, in order, of `count` states in shared memory."""
+
+    def sweep(into: Sequence[Ref], step: Callable[..., Sequence[Expr]], parts: int, *more: Expr) -> list[Statement]:
+        def take(number: Expr) -> list[Statement]:
+            loaded, loads = load_all("part", place(number)[:parts])
+            return loads + update(into, step, *into, *loaded, *more)
+
+        return _loop("sender", count, take, len(into) ** 2)
+
+    start = assign_all(total, combiner.identity)
+    if not combiner.sweeps:
+        return start + sweep(total, combiner.merge, len(total))
+    first, _, add_state = combiner.sweeps
+    return start + sweep(total[:1], first.merge, 1) + sweep(total[1:], add_state, len(total), total[0])
+
+
 def _share_out_elements(team: Team, partials: Sequence[Partial]) -> list[Statement]:
-    """For states of many elements: one thread of the block combines each element, and hands the result to all."""
+    """For states of many elements: one thread of the block combines each element, and hands the result to all.
+
+    In a cluster it first hands it to its counterparts in the other blocks, and combines theirs.
+    """
     senders, count = team.members // team.peers, constant(partials[0].state[0].size)
     worker, workers = team.member_in_block * team.lanes + team.lane, senders * team.lanes
     # Neighbouring workers take neighbouring elements; an odd pitch puts those in different banks.
     inboxes = {partial: team.mailbox(partial, senders | 1) for partial in partials}
-    outboxes = {partial: team.mailbox(partial, team.peers) for partial in partials}
+    relays = {partial: team.mailbox(partial, team.peers, by_sender=True) for partial in partials}
+    outboxes = {partial: team.mailbox(partial, 1) for partial in partials}
 
     def post(partial: Partial, element: Expr) -> list[Statement]:
         pairs = zip(inboxes[partial](element, team.member_in_block), elements(partial.state, element))
         return [Store(box, part, algebra.conditions([algebra.equal(team.lane, 0)])) for box, part in pairs]
 
-    def combine(partial: Partial, element: Expr) -> list[Statement]:
-        total = [array("total", dtype, "register", {}) for dtype in partial.combiner.dtypes]
+    def combine(boxes: dict, many: int, onwards: bool, turn: Expr) -> list[Statement]:
+        element, body = turn * workers + worker, []
+        for each in partials:
+            total = [array("total", dtype, "register", {}) for dtype in each.combiner.dtypes]
+            body += _fold_states(each.combiner, total, many, functools.partial(boxes[each], element))
+            if onwards:
+                body += repeat("peer", team.peers, functools.partial(send, relays[each](element, team.peer), total))
+            else:
+                body += [Store(box, part) for box, part in zip(outboxes[each](element, ZERO), total)]
+        return [If(algebra.less(element, count), tuple(body))]
 
-        def take(sender: Expr) -> list[Statement]:
-            loaded, loads = load_all("part", inboxes[partial](element, sender))
-            return loads + update(total, partial.combiner.merge, *total, *loaded)
-
-        def hand_to(peer: Expr) -> list[Statement]:
-            rank = team.rank_of(peer) if team.peers > 1 else None
-            return [Store(box, part, rank=rank) for box, part in zip(outboxes[partial](element, team.peer), total)]
-
-        folding = assign_all(total, partial.combiner.identity) + _loop("sender", senders, take, len(total) ** 2)
-        return folding + repeat("peer", team.peers, hand_to)
-
-    def share(turn: Expr) -> list[Statement]:
-        element = turn * workers + worker
-        return [If(algebra.less(element, count), tuple(s for partial in partials for s in combine(partial, element)))]
+    def send(boxes: Sequence[Ref], total: Sequence[Ref], peer: Expr) -> list[Statement]:
+        return [Store(box, part, rank=team.rank_of(peer)) for box, part in zip(boxes, total)]
 
     def collect(partial: Partial, element: Expr) -> list[Statement]:
-        state = elements(partial.state, element)
-
-        def take(peer: Expr) -> list[Statement]:
-            loaded, loads = load_all("part", outboxes[partial](element, peer + 1))
-            return loads + update(state, partial.combiner.merge, *state, *loaded)
-
         loaded, loads = load_all("part", outboxes[partial](element, ZERO))
-        return loads + assign_all(state, loaded) + (repeat("peer", team.peers - 1, take) if team.peers > 1 else [])
+        return loads + assign_all(elements(partial.state, element), loaded)
 
-    return [
-        *each_element(partials, post),
-        *repeat("turn", -(-count // workers), share),
-        *each_element(partials, collect),
-    ]
+    rounds = [(inboxes, senders, team.peers > 1), *[(relays, team.peers, False)] * (team.peers > 1)]
+    combining = [s for each in rounds for s in repeat("turn", -(-count // workers), functools.partial(combine, *each))]
+    return [*each_element(partials, post), *combining, *each_element(partials, collect)]
 
 
 def all_scan(team: Team, partial: Partial) -> Body:

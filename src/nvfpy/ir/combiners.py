@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 from attrs import evolve, frozen
@@ -27,6 +28,14 @@ class Function:
         return tuple(map(substitution(dict(zip(self.params, arguments, strict=True))), self.results))
 
 
+class Sweeps(NamedTuple):
+    """A cheaper way through elements, or states, that are all at hand: find part 0 of their state, then the rest."""
+
+    first: "Combiner"
+    second: "Combiner"  # Its step takes part 0 after the element.
+    add_state: Function  # The same step for a state.
+
+
 @frozen(eq=False, repr=False)
 class Combiner:
     """`step` takes a state and one more element; `merge` takes the states of two neighbouring runs, left one first.
@@ -42,9 +51,7 @@ class Combiner:
     symmetric: bool = True  # Swapping the operands of `merge` gives the very same bits.
     continuous: bool = False  # As for an op.
     rising_step: Function | None = None  # A cheaper `step`, for elements whose last part only ever grows.
-    # Elements that are all at hand are cheaper to sweep twice: the first combiner finds part 0 of their state, and the
-    # second, whose step takes that part after the element, finds the rest.
-    sweeps: tuple["Combiner", "Combiner"] | None = None
+    sweeps: Sweeps | None = None
 
     def __repr__(self) -> str:
         return self.name
@@ -163,10 +170,11 @@ def online_softmax(dtype: DType, exp: str) -> Combiner:
     steps = Function.build([dtype] * 3, lambda top, total, value: merge(top, total, value, one))
     merges = Function.build([dtype] * 4, merge)
 
-    def add_term(total: Expr, value: Expr, top: Expr) -> list[Expr]:
-        finite = call("maximum", top, _number(np.finfo(dtype.numpy).min, dtype))
-        return [call("add", total, call(exp, call("subtract", value, finite)))]
+    def weight(value: Expr, top: Expr) -> Expr:
+        return call(exp, call("subtract", value, call("maximum", top, _number(np.finfo(dtype.numpy).min, dtype))))
 
-    name, adding = f"online_softmax<{dtype},{exp}>", simple("sum", dtype)
-    sweeps = simple("max", dtype), evolve(adding, name=f"{name}<terms>", step=Function.build([dtype] * 3, add_term))
+    name = f"online_softmax<{dtype},{exp}>"
+    add_term = Function.build([dtype] * 3, lambda total, value, top: [call("add", total, weight(value, top))])
+    add_state = Function.build([dtype] * 4, lambda total, own, run, top: [call("fma", run, weight(own, top), total)])
+    sweeps = Sweeps(simple("max", dtype), evolve(simple("sum", dtype), name=f"{name}<terms>", step=add_term), add_state)
     return Combiner(name, (lowest, zero), steps, merges, continuous=True, sweeps=sweeps)

@@ -6,6 +6,7 @@ from nvfpy.passes.allocation import allocation
 from nvfpy.passes.alternate_buffers import alternate_buffers
 from nvfpy.passes.circular_buffer import circular_buffer
 from nvfpy.passes.cleanup import cleanup
+from nvfpy.passes.cluster_messages import cluster_messages
 from nvfpy.passes.grid_serialization import grid_serialization
 from nvfpy.passes.hoist_scalars import hoist_scalars
 from nvfpy.passes.indexing import indexing
@@ -42,6 +43,13 @@ def default() -> Pipeline:
             ),
             Pass(
                 "reductions", reductions, after={"loop_nests": "states must be in registers"}, promises="communicated"
+            ),
+            Pass(
+                "cluster_messages",
+                cluster_messages,
+                after={"reductions": "it changes their stores to other blocks"},
+                before={"alternate_buffers": "it counts the bytes of one copy", "allocation": "it brings mbarriers"},
+                optional=True,
             ),
             Pass(
                 "circular_buffer",

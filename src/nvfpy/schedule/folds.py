@@ -61,7 +61,7 @@ class Folds(Placement):
     def sweep_twice(self, fold: s.Fold, operands: tuple[Expr, ...], wave: int, state: tuple[Ref, ...]) -> None:
         """Find the state of a thread's tile in two sweeps, then merge it with that of its earlier tiles."""
         assert fold.combiner.sweeps
-        (first, second), region, origin = fold.combiner.sweeps, self.region, fold.origin
+        (first, second, _), region, origin = fold.combiner.sweeps, self.region, fold.origin
         within, serial = (tuple(step.var for step in self.steps(self.over(fold, *r))) for r in (TILE, ["serial"]))
         mask, everything, kept = self.counted(fold), self.tile(self.everything), self.tile(fold.axes)
         own = self.registers("tile", fold.combiner.dtypes, kept) if serial else state
@@ -157,19 +157,25 @@ class Folds(Placement):
             self.communicate([Partial(combiner, _buffers(run), _buffers(before))], threads)
             ahead.append(before)
         serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
-        if between or serial or blocks:
+
+        def carry_along(loops: list[Leaf], states: Sequence[Ref], tile: list[Step]) -> Sequence[Ref]:
             carry = self.registers("carry", combiner.dtypes, kept)
-            over = tuple(self.space.variables[leaf.axis] for leaf in serial + between)
-            start = Accumulate(carry, combiner, (), over, merges=True, origin=origin)
-            region.add(start, runs)
-            carried = snapshot("carried", carry, runs)
-            region.add(Accumulate(carry, combiner, run, over, merges=True, origin=origin), runs)
+            over = tuple(self.space.variables[leaf.axis] for leaf in loops)
+            region.add(Accumulate(carry, combiner, (), over, merges=True, origin=origin), tile)
+            ahead.append(snapshot("carried", carry, tile))
+            region.add(Accumulate(carry, combiner, tuple(states), over, merges=True, origin=origin), tile)
             region.flush()
-            ahead.append(carried)
-            if blocks:
-                earlier = self.registers("earlier", combiner.dtypes, kept)
-                self.communicate([Partial(combiner, _buffers(carry), _buffers(earlier))], blocks)
-                ahead.append(earlier)
+            return carry
+
+        if blocks:
+            total, earlier = carry_along(between, run, runs), self.registers("earlier", combiner.dtypes, kept)
+            self.communicate([Partial(combiner, _buffers(total), _buffers(earlier))], blocks)
+            ahead.append(earlier)
+            if serial:
+                region.flush()
+                carry_along(serial, total, kept)
+        elif between or serial:
+            carry_along(serial + between, run, runs)
         self.start_afresh()
         if ahead:
             prefix = reduce(lambda nearer, further: combiner.merge(*further, *nearer), ahead)

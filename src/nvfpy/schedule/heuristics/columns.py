@@ -5,9 +5,11 @@ If the results are needed again, a block or a cluster keeps a strip of whole col
 
 from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
+    LIGHT_BODY,
     WORTH_TAILORING,
     across,
     along,
+    blocks_that_fit,
     by_stride,
     ceil_div,
     clamp,
@@ -23,17 +25,22 @@ from nvfpy.schedule.heuristics.common import (
     streams,
     vector_width,
 )
-from nvfpy.schedule.schedule import Axis, Schedule
+from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, are_odd_runs, through_shared_memory
+from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _THREADS = 256
 _KEEPING_THREADS = 512
 _LANES = WARP
 _FEWEST_LANES = 8
 _FEWEST_BLOCKS = 64
-_RESIDENT_THREADS = 1024  # On a multiprocessor, with the registers that these kernels take.
+_REGISTERS = 64  # The most that these kernels take.
 _SHORT = 1024  # Rows.
 _FEW_VECTORS = 2048
 _FEW_STEPS = 8
+_KEEPING_RESIDENT = 1024  # Threads on a multiprocessor.
+_TILED = ROW_PER_LANE
+_ROTATES = True
+_SHORT_FACTOR = (1, 1)
 _FEW_STRIPS = 10
 _EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
 _LAST_BLOCK_BYTES = 160 << 10  # Of partial results. One block takes longer over more than a second kernel does.
@@ -54,6 +61,14 @@ def columns(s: Schedule) -> bool:
     big = streams(s)
     *outer, inner = join_seamless(s, by_stride(across(s), big[0]))
     down = s.merge(*by_stride(along(s), big[0]))
+    if not outer and _is_narrow_and_odd(s, down, inner, big):
+        steps = through_shared_memory(s, down, inner, big)
+        slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS)
+        s.across_blocks("second_kernel")
+        share_among_blocks(s, steps, 1, slots, 0)
+        if s.loads_ahead(walk := next(axis for axis in s.axes if axis.role == "serial")) and _ROTATES:
+            s.rotate(walk)
+        return True
     width = min(
         vector_width(s, big, inner), power_of_two_below(_MAX_STATE_BYTES // sum(r.state_bytes for r in s.reductions))
     )
@@ -63,7 +78,7 @@ def columns(s: Schedule) -> bool:
     # A small stage, such as the one that finishes another's sums, wants blocks more than it wants wide loads.
     while width > 1 and down.extent <= _SHORT and extent([*outer, inner]) < width * _FEWEST_LANES * _FEWEST_BLOCKS:
         width //= 2
-    vector = width * load_bytes(big)
+    vector, is_realigned = width * load_bytes(big), big[0].alignment(inner) < width
     vectors = s.vectorize(inner, width)
     if any(each.broadcast_back for each in s.reductions):
         strips = _keep_strips(s, vectors, down, width * big[0].dtype.itemsize, max(vector, 4))
@@ -71,7 +86,9 @@ def columns(s: Schedule) -> bool:
             if not load.is_store:
                 s.stage(load, "registers")
     else:
-        strips = _stream(s, vectors, down, vector, extent(outer))
+        # Realigned loads overlap, so it takes more of them to keep as many bytes in flight.
+        in_flight = _BYTES * (2 if is_realigned and len(big) == 1 else 1)
+        strips = _stream(s, vectors, down, vector, extent(outer), in_flight)
     for axis in (*outer, *strips):
         s.bind(axis, "block")
     s.reorder(*[axis for axis in (*along(s), *across(s)) if axis.role != "block"])
@@ -80,17 +97,24 @@ def columns(s: Schedule) -> bool:
     return True
 
 
+def _is_narrow_and_odd(s: Schedule, down: Axis, across: Axis, big: list[Access]) -> bool:
+    is_large = across.extent <= _TILED and down.extent * across.extent >= WORTH_TAILORING
+    is_simple = sum(each.state_bytes for each in s.reductions) <= 8 and not any(r.broadcast_back for r in s.reductions)
+    return is_large and is_simple and len(big) == 1 and across.extent > 2 and are_odd_runs(down, across, big)
+
+
 def _state_bytes(s: Schedule) -> int:
     """Of one thread's accumulators."""
     return extent(axis for axis in s.axes if axis.role == "vector") * sum(each.state_bytes for each in s.reductions)
 
 
-def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -> list[Axis]:
+def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, in_flight: int) -> list[Axis]:
     is_short = down.extent <= _SHORT
     tailored = batches * vectors.extent * down.extent * vector >= WORTH_TAILORING
     # While idle threads cost nothing, one kernel serves all short columns.
     height = _SHORT if is_short and batches * vectors.extent <= _FEW_VECTORS else power_of_two_above(down.extent)
-    unroll = min(clamp(_BYTES // vector, 1, 8 if is_short else 16), height)
+    in_flight *= _SHORT_FACTOR[1] if is_short else 1
+    unroll = min(clamp(in_flight // vector, 1, 8 if is_short else 16), height)
     threads, strips = _THREADS, []
     if vectors.extent <= (_FEWEST_LANES if is_short else 2 * _LANES):
         lanes, threads = vectors.extent, 2 * _THREADS  # One strip, so that loads are contiguous from row to row.
@@ -104,12 +128,12 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int) -
         if (count := ceil_div(vectors.extent, lanes)) < _FEW_STRIPS and tailored:  # No strip is left nearly empty.
             lanes = ceil_div(vectors.extent, count)
         strips = [peel(s, vectors, ("thread", lanes))]
+    threads = min(threads * _SHORT_FACTOR[0], 1024) if is_short else threads
     # The last block's gathering takes as much shared memory again.
     threads = min(threads, min(_EXCHANGE_BYTES, s.gpu.shared_bytes * 15 // 32) // _state_bytes(s))
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
-    resident = _RESIDENT_THREADS * (2 if _state_bytes(s) <= 8 else 1)
-    slots = s.gpu.multiprocessors * max(min(resident, s.gpu.threads_per_sm) // WARP // ceil_div(s.threads, WARP), 1)
+    slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS // 2 if _state_bytes(s) <= 8 else _REGISTERS)
     results, step_bytes = batches * extent(strips), lanes * depth * unroll * vector
     most = max(_LAST_BLOCK_BYTES // (lanes * _state_bytes(s)), 1)
     if not tailored:  # A second launch costs more than more blocks gain.
@@ -137,6 +161,8 @@ def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector
         cover(s, down, ("unroll", each), ("cluster", cluster), ("thread", depth), tight=cluster > 1)
         if each * vector > _BYTES:
             s.magic_zero("values")
+        if cluster > 1 and s.cost <= LIGHT_BODY and len(s.loads) == 1:
+            s.resident(max(_KEEPING_RESIDENT // (depth * lanes), 1))
     else:
         peel(s, down, ("cluster", cluster), ("unroll", max(most // 2, 1)), ("thread", depth))
     return [peel(s, vectors, ("thread", lanes))]

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any, TypeVar
 
-from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.gpu import REGISTERS_PER_SM, VECTOR_BYTES, WARP
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 MaybeAxis = TypeVar("MaybeAxis", Axis, Axis | None)
 
 FILLS_THE_GPU = 1 << 20  # Elements. Below this a kernel is bound by latency, and wants threads more than work for each.
 WORTH_TAILORING = 1 << 25  # Elements. Below this, fitting a kernel to its sizes gains less than sharing one saves.
+LIGHT_BODY = 30  # Instructions per element up to which a body takes few registers.
 LONG_BODY = 200  # Instructions per element past which copies of the body cost more compile time than they gain.
 _BACKWARDS = True
 _MIN_ALIGNED_VECTORS = 16  # In a row, for its two ragged ones to be rare.
@@ -141,6 +142,12 @@ def cover(s: Schedule, axis: Axis, *roles: tuple[str, int], tight: bool = False)
     (role, size), *inner = [pair for pair in roles if pair[1] > 1] or [("unroll", 1)]
     outermost = peel(s, axis, *inner)
     give(s, s.pad(outermost, size, tight=tight and outermost.extent == size), role)
+
+
+def blocks_that_fit(s: Schedule, registers: int) -> int:
+    """On a multiprocessor, each of whose four quarters has whole warps, and gives a thread registers in eights."""
+    warps = REGISTERS_PER_SM // 4 // (WARP * 8 * ceil_div(registers, 8)) * 4
+    return clamp(min(warps, s.gpu.threads_per_sm // WARP) // ceil_div(s.threads, WARP), 1, 16)
 
 
 def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> int:

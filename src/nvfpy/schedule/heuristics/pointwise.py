@@ -21,6 +21,7 @@ from nvfpy.schedule.schedule import Access, Axis, Schedule
 _THREADS = 128
 _LOAD_BYTES = 32  # In flight for each thread.
 _MAX_UNROLL = 4
+_COSTLY = 100  # Instructions per element.
 _ROWS_SHARING = 4  # How many rows share one load of the operands that repeat in each.
 _STENCIL_TILE = (32, 4, 1, 2)  # Lanes along a row, rows side by side, rows for each thread, and planes.
 
@@ -46,6 +47,8 @@ def pointwise(s: Schedule) -> bool:
         _in_tiles(s, outer, vectors, lanes, _THREADS // lanes, _ROWS_SHARING, 1)
     else:
         unroll = clamp(_LOAD_BYTES // (width * load_bytes(loads)), 1, _MAX_UNROLL) if worth_unrolling else 1
+        if worth_unrolling and s.cost >= _COSTLY and width <= 4:  # Two vectors share the setting up of constants.
+            unroll = max(unroll, 2)
         give(s, peel(s, s.merge(*outer, vectors), ("unroll", unroll), ("thread", _THREADS)), "block")
     return True
 

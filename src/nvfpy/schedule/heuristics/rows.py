@@ -7,25 +7,23 @@ blocks as it takes to fill the GPU.
 
 from __future__ import annotations
 
-from math import gcd
-
-from nvfpy.gpu import VECTOR_BYTES, WARP
+from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
+    LIGHT_BODY,
     WORTH_TAILORING,
     across,
     along,
+    blocks_that_fit,
     by_stride,
     ceil_div,
     clamp,
     cover,
     extent,
     give,
-    is_seamless,
     join_seamless,
     load_bytes,
     merged,
-    natural_width,
     peel,
     power_of_two_above,
     power_of_two_below,
@@ -33,18 +31,19 @@ from nvfpy.schedule.heuristics.common import (
     streams,
     vectors_along,
 )
+from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, are_odd_runs, through_shared_memory
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _BLOCK = 128  # Threads, where a row needs no more.
 _MAX_THREADS = 512
-_CLUSTER_THREADS = 256
+_SMALL_BLOCK = 256
 _MIN_LANES = 8  # Their vectors make one whole 128-byte line.
 _BYTES = 64  # What a thread holds, or has in flight, by choice;
 _MORE_BYTES = 128  # before a row takes more blocks;
 _MOST_BYTES = 256  # and at all.
 _UNPACKED = 16  # Elements that a thread can keep as floats without losing occupancy.
-_WORD = 4  # Bytes in a bank of shared memory.
-_PICKED = 16  # Elements of a row that one thread picks out of a shared tile.
+_HEAVY_IN_SHARED = True
+_SPARE_REGISTERS = 16  # What a light body needs beside the row's own.
 _SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
 
@@ -58,20 +57,21 @@ def rows(s: Schedule) -> bool:
     original, all_rows = s.axes, merged(s, by_stride(across(s), big[0]))
     *outer, inner = along(s) if in_order else join_seamless(s, by_stride(along(s), big[0]))
     if not (outer or in_order) and all_rows and _is_short_and_odd(all_rows, inner, big):
-        _through_shared_memory(s, all_rows, inner, big)
+        s.bind(through_shared_memory(s, all_rows, inner, big), "block")
         return True
     if in_order:
         row, width = vectors_along(s, s.merge(*outer, inner), big, original)
         unroll = _in_order(s, row, extent([all_rows]))
     else:
         vectors, width = vectors_along(s, inner, big, original)
-        unroll = _spread_row(s, s.merge(*outer, vectors), width, big, extent([all_rows]))
+        is_ragged = vectors.extent * width > inner.extent
+        unroll = _spread_row(s, s.merge(*outer, vectors), width, big, extent([all_rows]), is_ragged)
     give(s, peel(s, all_rows, ("unroll", unroll), ("thread", max(_BLOCK // s.threads, 1))), "block")
     s.reorder(*across(s), *along(s))
     return True
 
 
-def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: int) -> int:
+def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: int, is_ragged: bool) -> int:
     """Returns how many rows a thread should take at once."""
     loads = [access for access in big if not access.is_store]
     vector = max(width * load_bytes(loads), 4 * len(loads), 1)  # A narrow scalar still takes a whole register.
@@ -82,17 +82,26 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     threads = power_of_two_above(ceil_div(row.extent, by_choice + by_choice // 4 * tailored))
     threads = clamp(threads, min(_MIN_LANES, power_of_two_below(row.extent)), _MAX_THREADS)
     cluster = 1
-    if waits and row.extent * vector > threads * _MORE_BYTES and s.gpu.max_cluster > 1:
-        cluster, threads = _cluster_for(s, row.extent * vector)
+    if waits and threads > _SMALL_BLOCK:
+        cluster, threads = _blocks_for(s, ceil_div(row.extent, max(_MORE_BYTES // vector, 1)), tailored)
+    elif waits and tailored and is_ragged and threads == 2 * WARP:  # Both warps would slow down for an edge.
+        threads = WARP
     each = ceil_div(row.extent, cluster * threads)
     in_shared = each * vector > _MOST_BYTES and row.extent * vector <= s.gpu.shared_bytes - 4096 and cluster == 1
 
     if waits and (each * vector <= _MOST_BYTES or in_shared):
-        each = _cover_row(s, row, each, by_choice, cluster, threads, tailored)
+        # Registers limit how many rows a multiprocessor holds, and so how much of their waiting it hides.
+        others = [load.stride(row) for load in s.loads if load not in loads]
+        is_light, has_weights = s.cost <= LIGHT_BODY and all(step == 0 for step in others), any(others)
+        crowded = tailored and cluster > 1 and each * vector <= _MORE_BYTES and threads <= _SMALL_BLOCK
+        in_shared |= crowded and _HEAVY_IN_SHARED and not (is_light or is_ragged or has_weights)
+        each = _cover_row(s, row, each, by_choice, cluster, threads, tailored, in_shared)
         for load in loads:
             s.stage(load, "shared" if in_shared and load.is_plain else "registers")
         if each * width > _UNPACKED:
             s.magic_zero("values")
+        if tailored and cluster > 1 and is_light:
+            s.resident(blocks_that_fit(s, max(each * vector, _MORE_BYTES) // 4 + _SPARE_REGISTERS + 8 * is_ragged))
     elif each * vector <= _MORE_BYTES and each < 2 * by_choice and (count > 1 or threads < WARP):
         each = _cover_row(s, row, each, by_choice, cluster, threads, tailored)
     else:
@@ -105,15 +114,21 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     return power_of_two_below(min(_BYTES // 2 // (each * vector), 8)) if plenty else 1
 
 
-def _cluster_for(s: Schedule, row_bytes: int) -> tuple[int, int]:
-    """Blocks and threads for a row. Small blocks are better, since more of them overlap on a multiprocessor."""
-    threads = _CLUSTER_THREADS
-    while threads < _MAX_THREADS and row_bytes > s.gpu.max_cluster * threads * _MORE_BYTES:
-        threads *= 2
-    return min(ceil_div(row_bytes, threads * _MORE_BYTES), s.gpu.max_cluster), threads
+def _blocks_for(s: Schedule, lanes: int, tailored: bool) -> tuple[int, int]:
+    """Blocks and threads for a row that fills this many lanes. More small blocks overlap on a multiprocessor."""
+    stays_whole = lanes <= _MAX_THREADS and (not tailored or 8 * lanes > 7 * _MAX_THREADS)
+    cluster = 1 if stays_whole else min(ceil_div(lanes, _SMALL_BLOCK), s.gpu.max_cluster)
+    threads = ceil_div(lanes, cluster)
+    if not tailored:
+        return cluster, clamp(power_of_two_above(threads), _SMALL_BLOCK, _MAX_THREADS)
+    if _SMALL_BLOCK < threads <= _SMALL_BLOCK + WARP:  # One more warp would let a block less fit.
+        return cluster, _SMALL_BLOCK
+    return cluster, min(ceil_div(threads, WARP) * WARP, _MAX_THREADS)
 
 
-def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int, tailored: bool) -> int:
+def _cover_row(
+    s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, threads: int, tailored: bool, tiled: bool = False
+) -> int:
     """Returns the vectors that a thread takes. The kernel knows what it can of the length, and still serves many."""
     tight = each > by_choice or tailored
     if tailored and row.extent == each * cluster * threads:
@@ -122,7 +137,8 @@ def _cover_row(s: Schedule, row: Axis, each: int, by_choice: int, cluster: int, 
         each = max(each, by_choice)
     elif not tight:
         each = min(power_of_two_above(each), by_choice)
-    cover(s, row, ("unroll", each), ("cluster", cluster), ("thread", threads), tight=tight)
+    outer = [("unroll", each), ("cluster", cluster)]
+    cover(s, row, *(reversed(outer) if tiled else outer), ("thread", threads), tight=tight)
     return each
 
 
@@ -140,32 +156,5 @@ def _in_order(s: Schedule, row: Axis, count: int) -> int:
 
 
 def _is_short_and_odd(all_rows: Axis, row: Axis, big: list[Access]) -> bool:
-    fewest = FILLS_THE_GPU // 16 if row.extent <= 4 * WARP else 4 * FILLS_THE_GPU  # Each length takes a kernel.
-    if row.extent >= _SHORT or all_rows.extent * row.extent < fewest or len(big) > 4:
-        return False
-    contiguous = all(
-        access.is_plain and access.stride(row) == 1 and is_seamless(access, all_rows, row) for access in big
-    )
-    return contiguous and natural_width(big[0], row, VECTOR_BYTES) * big[0].dtype.itemsize < VECTOR_BYTES // 2
-
-
-def _through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> None:
-    """A block's rows are one contiguous run: copy it with wide accesses, and pick the rows out of shared memory.
-
-    To spare bank conflicts, the lanes of a warp take either one row together or a row each.
-    """
-    row_per_warp = row.extent > 4 * WARP
-    # Lanes meet in no bank if they are an odd number of whole words apart, which takes neighbouring rows.
-    together = 1 if row_per_warp else _WORD // gcd(_WORD, row.extent * big[0].dtype.itemsize)
-    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, _PICKED))
-    each = ceil_div(row.extent, sharing)
-    whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
-    at_once = max(_BLOCK // sharing, whole_vectors if row_per_warp else WARP)
-    s.specialize(row)
-    s.unroll(peel(s, row, ("thread", sharing)))
-    tiles, tile = s.split(all_rows, at_once * max(power_of_two_below(_BYTES // (each * load_bytes(big))), together))
-    s.unroll(peel(s, tile, ("thread", at_once), ("unroll", together)))
-    s.bind(tiles, "block")
-    s.reorder(*(across(s) + along(s) if row_per_warp else along(s) + across(s)))
-    for access in big:
-        s.stage(access, "shared")
+    fewest = FILLS_THE_GPU // 16 if row.extent <= ROW_PER_LANE else 4 * FILLS_THE_GPU  # Each length takes a kernel.
+    return row.extent < _SHORT and all_rows.extent * row.extent >= fewest and are_odd_runs(all_rows, row, big)

@@ -1,0 +1,52 @@
+"""Rows too short and odd for vectors. A block's rows are one contiguous run, which wide accesses move through shared
+memory; threads pick their elements out of that."""
+
+from math import gcd
+
+from nvfpy.gpu import VECTOR_BYTES, WARP
+from nvfpy.schedule.heuristics.common import (
+    ceil_div,
+    is_seamless,
+    load_bytes,
+    natural_width,
+    peel,
+    power_of_two_above,
+    power_of_two_below,
+)
+from nvfpy.schedule.schedule import Access, Axis, Schedule
+
+ROW_PER_LANE = 4 * WARP  # The longest row of which each lane of a warp takes another.
+_THREADS = 128
+_WORD = 4  # Bytes in a bank of shared memory.
+_PICKED = 16  # Elements of a row for each thread.
+_BYTES = 64  # In flight for each thread.
+_MAX_STAGED = 4
+
+
+def are_odd_runs(all_rows: Axis, row: Axis, big: list[Access]) -> bool:
+    """Whether the rows lie end to end in every array, and their own vectors would be under 8 bytes."""
+    contiguous = all(each.is_plain and each.stride(row) == 1 and is_seamless(each, all_rows, row) for each in big)
+    widest = natural_width(big[0], row, VECTOR_BYTES) * big[0].dtype.itemsize
+    return contiguous and widest < VECTOR_BYTES // 2 and len(big) <= _MAX_STAGED
+
+
+def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> Axis:
+    """Returns the axis that counts tiles.
+
+    To spare bank conflicts, the lanes of a warp take one row together, or rows an odd number of whole words apart.
+    """
+    row_per_warp = row.extent > ROW_PER_LANE
+    neighbours = 1 if row_per_warp else _WORD // gcd(_WORD, row.extent * big[0].dtype.itemsize)
+    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, _PICKED))
+    whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
+    at_once = max(_THREADS // sharing, whole_vectors if row_per_warp else WARP)
+    each = max(power_of_two_below(_BYTES // (ceil_div(row.extent, sharing) * load_bytes(big))), neighbours)
+    s.specialize(row)
+    s.unroll(peel(s, row, ("thread", sharing)))
+    tiles, tile = s.split(all_rows, at_once * each)
+    s.unroll(peel(s, tile, ("thread", at_once), ("unroll", neighbours)))
+    counts_rows = tiles.along
+    s.reorder(*sorted(s.axes, key=lambda axis: (axis.along == counts_rows) != row_per_warp))
+    for access in big:
+        s.stage(access, "shared")
+    return tiles
