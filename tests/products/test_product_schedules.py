@@ -139,8 +139,9 @@ def test_bulk_copies_serve_other_kernels_too(function, schedule):
 
 def test_a_bulk_tile_may_alternate_beside_one_that_threads_copy():
     def schedule(s):
-        s.specialize(s.axes[1])
-        rows = block_walks_rows(s)
+        rows, row = s.axes
+        s.specialize(row)
+        s.bind(s.vectorize(row, 4), "thread")  # Each tile is then read on its own, and the wait follows the barrier.
         s.stage(s.loads[0], "shared")
         s.stage(s.loads[1], "bulk")
         s.alternate(rows)
