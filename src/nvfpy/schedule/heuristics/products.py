@@ -78,7 +78,7 @@ _LIGHT = 6  # Instructions for each result that are not worth regrouping for.
 
 
 def products(s: Schedule) -> bool:
-    if not (factors := s.reductions[0].factors if s.reductions else ()):
+    if not (factors := s.reductions[0].factors if s.reductions and s.stores else ()):
         return False
     product, runs = s.reductions[0], [_longest_side(s, *factors), _longest_side(s, *factors[::-1])]
     if not all(runs) or extent(runs[0] + runs[1]) < 128 or extent(along(s)) < 8:
