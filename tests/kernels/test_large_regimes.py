@@ -4,6 +4,7 @@ The data are small integers, so every result is exact in any order and must equa
 """
 
 import random
+from importlib import import_module
 from math import prod
 
 import ml_dtypes
@@ -167,16 +168,33 @@ def test_a_stencil_whose_short_odd_rows_are_merged():
     np.testing.assert_array_equal(nv.jit(stencil)(x), stencil(x))
 
 
-@pytest.mark.parametrize(("rows", "length", "dtype"), [(259, 5125, np.float16), (257, 5121, np.float32)])
-def test_row_and_column_sums_of_odd_rows_use_aligned_vectors(rows, length, dtype):
-    def both(x, w):
-        return wide(x) - np.sum(wide(x * w), -1, keepdims=True), np.sum(wide(x), 0)
+@pytest.fixture
+def tailored(monkeypatch):
+    """Take the forms that only large arrays get."""
+    for family in ("rows", "columns", "rows_and_columns"):
+        monkeypatch.setattr(import_module(f"nvfpy.schedule.heuristics.{family}"), "WORTH_TAILORING", 1)
+    monkeypatch.setattr(import_module("nvfpy.schedule.heuristics.scans"), "_IN_STEP_ELEMENTS", 1)
 
-    x, w = make_array(0, [rows, length], dtype, "dense"), make_array(1, [length], dtype, "dense")
-    program = nv.jit(both).lower(x, w)
-    assert ":vector" in program.explain()
-    for got, expected in zip(program.simulate(x, w).outputs, both(x, w), strict=True):
+
+@pytest.mark.parametrize("name", ["rows_and_columns", "sum"])
+@pytest.mark.parametrize(("length", "dtype"), [(3, np.int16), (17, np.float32), (127, np.int16)])
+def test_column_sums_of_short_odd_rows_go_through_shared_memory(name, length, dtype, tailored):
+    def function(x):
+        sums = np.sum(x, 0, dtype=np.float32)
+        return (sums, x - np.max(x, 1, keepdims=True)) if name == "rows_and_columns" else (sums,)
+
+    x = make_array(0, [100_003 // length, length], dtype, "dense")
+    program = nv.jit(function).lower(x, arch="sm_90")
+    assert "x in shared" in program.explain()
+    for got, expected in zip(program.simulate(x).outputs, function(x), strict=True):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("length", [2053, 12288, 20011, 40000])
+@pytest.mark.parametrize("name", ["normalize", "normalize_twice"])
+def test_long_rows_in_kernels_fitted_to_them(name, length, tailored):
+    x, y = (make_array(seed, [3, length], np.float16, "dense") for seed in range(2))
+    np.testing.assert_array_equal(nv.jit(lambda x, y: PROGRAMS[name](x, y, 1))(x, y), PROGRAMS[name](x, y, 1))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((5, 20_011), 1), ((5, 300_000), 1), ((1_500, 37), 0)])
@@ -251,3 +269,10 @@ def test_resident_blocks_scan_a_row_in_step(shape):
     x = make_array(0, list(shape), np.int32, "dense")
     function = nv.jit(lambda x: np.cumsum(np.cumsum(x, 1), 1), schedule=in_step)
     np.testing.assert_array_equal(function(x), np.cumsum(np.cumsum(x, 1), 1))
+
+
+def test_a_very_long_scan_is_walked_in_step(tailored):
+    x = make_array(0, [2, 170_001], np.float64, "dense")
+    program = nv.jit(lambda x: np.cumsum(x, 1)).lower(x, arch="sm_75")
+    assert "ticket" not in program.kernels[0].source
+    np.testing.assert_array_equal(program.simulate(x).outputs[0], np.cumsum(x, 1))

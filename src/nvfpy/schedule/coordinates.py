@@ -140,22 +140,15 @@ class Coordinates:
         space = self.space
         terms = {atom: space.size(stride, "stride") for atom, stride in at.terms}
 
-        def take_apart(split: Split) -> None:
-            stride = terms.pop(split.axis)
-            terms.update({split.outer: stride * space.extents[split.inner], split.inner: stride})
-
         for transform in space.recipe.transforms:
             if isinstance(transform, Merge) and at.terms in transform.seamless and self._is_direct(at):
                 vectors = space.made_by.get(transform.fast)
                 if isinstance(vectors, Split) and transform.slow in terms and vectors.axis in terms:
-                    take_apart(vectors)
+                    stride = terms.pop(vectors.axis)
+                    terms.update({vectors.outer: stride * space.extents[vectors.inner], vectors.inner: stride})
                 if transform.slow in terms and transform.fast in terms:
                     del terms[transform.slow]
                     terms[transform.axis] = terms.pop(transform.fast)
-            elif isinstance(transform, Align):  # The part of a row's start that its shift cancels must stand alone.
-                for phases in (space.made_by.get(atom) for atom, _ in transform.at.terms if isinstance(atom, int)):
-                    if isinstance(phases, Split) and phases.axis in terms and phases.axis not in self._given:
-                        take_apart(phases)
         index, strides = [self.atom(atom) for atom in terms], list(terms.values())
         if at.offset != 0 or not index:
             index.append(self.space.size(at.offset, "offset"))

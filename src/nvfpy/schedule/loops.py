@@ -11,7 +11,7 @@ from nvfpy.schedule import rules
 from nvfpy.schedule.handles import Access, Axis
 from nvfpy.schedule.recipe import TILE, Align, Merge, Split
 from nvfpy.schedule.state import State
-from nvfpy.segment.stage import Affine, Number
+from nvfpy.segment.stage import Number
 
 MAX_UNROLLED = 1024  # Elements that one thread holds at a time.
 
@@ -134,10 +134,10 @@ class Loops(State):
             raise ScheduleError(f"cannot align {axis} to the {access}: it must be an unsplit axis with stride 1 there")
         if any(isinstance(transform, Align) for transform in self._transforms):
             raise ScheduleError(f"cannot align {axis}: a schedule can align only one axis")
+        if any(reduction.along != axis.along for reduction in self.reductions):
+            raise ScheduleError(f"cannot align {axis}: a reduction runs across it, and needs its rows to line up")
         self._require_width(width, axis)
-        crossed = any(reduction.along != axis.along for reduction in self.reductions)
-        at = self._by_phases(axis, access, width) if crossed else access._at
-        align = Align(axis._number, len(self._all), at, width)
+        align = Align(axis._number, len(self._all), access._at, width)
         shifted = self._new_axis(
             axis.name + "a", axis.extent + width - 1, axis.along, axis._roots, axis._constant, align
         )
@@ -146,19 +146,6 @@ class Loops(State):
                 strides[shifted._number] = strides.pop(axis._number)
         self._replace([axis], [shifted], align)
         return shifted
-
-    def _by_phases(self, axis: Axis, access: Access, width: int) -> Affine:
-        """The access's address with each row in place of its phase. Rows `width` apart are misaligned alike."""
-        rows = [self._all[atom] for atom, _ in access._at.terms if isinstance(atom, int) and atom != axis._number]
-        split = rows[0]._used_by if len(rows) == 1 and rows[0].along != axis.along else None
-        phases = self._all[split.inner] if isinstance(split, Split) and split.sizes_inner else None
-        if phases is None or phases.role != "block" or not phases._constant or phases.extent % width:
-            raise ScheduleError(
-                f"cannot align {axis}: a reduction runs across it, and needs its rows to line up. "
-                f"For a matrix, first split the rows by {width} and bind the inner axis to blocks"
-            )
-        terms = [(atom if atom == axis._number else phases._number, stride) for atom, stride in access._at.terms]
-        return Affine(tuple(terms), access._at.offset)
 
     # Giving loops their roles.
 

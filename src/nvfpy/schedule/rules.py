@@ -9,7 +9,7 @@ from nvfpy.errors import ScheduleError
 from nvfpy.gpu import MAX_THREADS, REGISTERS_PER_SM, WARP
 from nvfpy.ir.matrices import WARP_GROUP
 from nvfpy.schedule.handles import Access, Axis, Reduction
-from nvfpy.schedule.recipe import TILE, Align, Split
+from nvfpy.schedule.recipe import TILE, Split
 from nvfpy.schedule.state import State
 from nvfpy.segment.stage import Fold
 
@@ -131,9 +131,6 @@ def _open_faults(schedule: State) -> Iterator[str]:
                 yield "a scan across blocks needs whole warps"
             if any(axis.role == "block" and not axis.along for axis in leaves[leaves.index(spread[0]) :]):
                 yield f"in a scan across blocks, {spread} must be the fastest of the block axes"
-    for aligned in (schedule._all[each.axis] for each in schedule._transforms if isinstance(each, Align)):
-        if method != "second_kernel" and any(reduction.along != aligned.along for reduction in schedule.reductions):
-            yield f"each block shifts {aligned} its own way, so it takes across_blocks('second_kernel')"
     room = schedule.gpu.multiprocessors * max(schedule._resident_blocks, 1)
     if shared and method == "barrier" and schedule._extent("block") > room:
         yield f"a grid barrier needs all blocks resident, and only {room} are sure to be; use fewer, or resident()"

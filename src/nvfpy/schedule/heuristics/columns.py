@@ -5,7 +5,6 @@ If the results are needed again, a block or a cluster keeps a strip of whole col
 
 from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
-    LIGHT_BODY,
     WORTH_TAILORING,
     across,
     along,
@@ -37,10 +36,6 @@ _REGISTERS = 64  # The most that these kernels take.
 _SHORT = 1024  # Rows.
 _FEW_VECTORS = 2048
 _FEW_STEPS = 8
-_KEEPING_RESIDENT = 1024  # Threads on a multiprocessor.
-_TILED = ROW_PER_LANE
-_ROTATES = True
-_SHORT_FACTOR = (1, 1)
 _FEW_STRIPS = 10
 _EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
 _LAST_BLOCK_BYTES = 160 << 10  # Of partial results. One block takes longer over more than a second kernel does.
@@ -48,7 +43,8 @@ _STRIP_BYTES = 128  # Wide, where the strip fits on chip;
 _SECTOR_BYTES = 32  # and at the least.
 _BYTES = 64  # In flight for each thread.
 _KEPT_BYTES = 128
-_MAX_STATE_BYTES = 160  # Of a thread's accumulators.
+_FEW_STATE_BYTES = 32  # Of a thread's accumulators.
+_MAX_STATE_BYTES = 160
 
 
 def columns(s: Schedule) -> bool:
@@ -66,7 +62,7 @@ def columns(s: Schedule) -> bool:
         slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS)
         s.across_blocks("second_kernel")
         share_among_blocks(s, steps, 1, slots, 0)
-        if s.loads_ahead(walk := next(axis for axis in s.axes if axis.role == "serial")) and _ROTATES:
+        if s.loads_ahead(walk := next(axis for axis in s.axes if axis.role == "serial")):
             s.rotate(walk)
         return True
     width = min(
@@ -98,7 +94,7 @@ def columns(s: Schedule) -> bool:
 
 
 def _is_narrow_and_odd(s: Schedule, down: Axis, across: Axis, big: list[Access]) -> bool:
-    is_large = across.extent <= _TILED and down.extent * across.extent >= WORTH_TAILORING
+    is_large = across.extent <= ROW_PER_LANE and down.extent * across.extent >= WORTH_TAILORING
     is_simple = sum(each.state_bytes for each in s.reductions) <= 8 and not any(r.broadcast_back for r in s.reductions)
     return is_large and is_simple and len(big) == 1 and across.extent > 2 and are_odd_runs(down, across, big)
 
@@ -109,13 +105,12 @@ def _state_bytes(s: Schedule) -> int:
 
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, in_flight: int) -> list[Axis]:
-    is_short = down.extent <= _SHORT
+    is_short, is_narrow = down.extent <= _SHORT, batches * vectors.extent <= _FEW_VECTORS
     tailored = batches * vectors.extent * down.extent * vector >= WORTH_TAILORING
     # While idle threads cost nothing, one kernel serves all short columns.
-    height = _SHORT if is_short and batches * vectors.extent <= _FEW_VECTORS else power_of_two_above(down.extent)
-    in_flight *= _SHORT_FACTOR[1] if is_short else 1
+    height = _SHORT if is_short and is_narrow else power_of_two_above(down.extent)
     unroll = min(clamp(in_flight // vector, 1, 8 if is_short else 16), height)
-    threads, strips = _THREADS, []
+    threads, strips = 2 * _THREADS if is_short and is_narrow else _THREADS, []
     if vectors.extent <= (_FEWEST_LANES if is_short else 2 * _LANES):
         lanes, threads = vectors.extent, 2 * _THREADS  # One strip, so that loads are contiguous from row to row.
         s.bind(vectors, "thread")
@@ -128,7 +123,6 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
         if (count := ceil_div(vectors.extent, lanes)) < _FEW_STRIPS and tailored:  # No strip is left nearly empty.
             lanes = ceil_div(vectors.extent, count)
         strips = [peel(s, vectors, ("thread", lanes))]
-    threads = min(threads * _SHORT_FACTOR[0], 1024) if is_short else threads
     # The last block's gathering takes as much shared memory again.
     threads = min(threads, min(_EXCHANGE_BYTES, s.gpu.shared_bytes * 15 // 32) // _state_bytes(s))
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
@@ -138,7 +132,7 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
     most = max(_LAST_BLOCK_BYTES // (lanes * _state_bytes(s)), 1)
     if not tailored:  # A second launch costs more than more blocks gain.
         slots = min(slots, most * results)
-    shares = not is_short or (batches * vectors.extent > _FEW_VECTORS and steps.extent > _FEW_STEPS)
+    shares = not is_short or (not is_narrow and steps.extent > _FEW_STEPS)
     if shares and share_among_blocks(s, steps, results, slots, step_bytes) > most:
         s.across_blocks("second_kernel")
     return strips
@@ -148,6 +142,9 @@ def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector
     most = clamp(_KEPT_BYTES // vector, 1, 32)
     lanes = min(max(_STRIP_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), WARP)
     threads = min(_KEEPING_THREADS, power_of_two_below(_EXCHANGE_BYTES // _state_bytes(s)))
+    in_small_blocks = _THREADS * _KEPT_BYTES * s.gpu.max_cluster
+    if _state_bytes(s) > _FEW_STATE_BYTES and down.extent * _STRIP_BYTES // 2 <= in_small_blocks:
+        threads = min(threads, _THREADS)  # With so many states, only one larger block would fit.
     capacity = threads * most * s.gpu.max_cluster
     while lanes * down.extent > capacity and lanes * main_bytes > _SECTOR_BYTES:
         lanes //= 2
@@ -161,8 +158,6 @@ def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector
         cover(s, down, ("unroll", each), ("cluster", cluster), ("thread", depth), tight=cluster > 1)
         if each * vector > _BYTES:
             s.magic_zero("values")
-        if cluster > 1 and s.cost <= LIGHT_BODY and len(s.loads) == 1:
-            s.resident(max(_KEEPING_RESIDENT // (depth * lanes), 1))
     else:
         peel(s, down, ("cluster", cluster), ("unroll", max(most // 2, 1)), ("thread", depth))
     return [peel(s, vectors, ("thread", lanes))]

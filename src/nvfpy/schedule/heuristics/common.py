@@ -13,9 +13,7 @@ MaybeAxis = TypeVar("MaybeAxis", Axis, Axis | None)
 
 FILLS_THE_GPU = 1 << 20  # Elements. Below this a kernel is bound by latency, and wants threads more than work for each.
 WORTH_TAILORING = 1 << 25  # Elements. Below this, fitting a kernel to its sizes gains less than sharing one saves.
-LIGHT_BODY = 30  # Instructions per element up to which a body takes few registers.
 LONG_BODY = 200  # Instructions per element past which copies of the body cost more compile time than they gain.
-_BACKWARDS = True
 _MIN_ALIGNED_VECTORS = 16  # In a row, for its two ragged ones to be rare.
 _MOST_BYTES_PER_BLOCK = 1 << 18  # With more, the last wave of blocks leaves the GPU idle for long.
 
@@ -162,6 +160,6 @@ def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_
     walk, spread = s.split(steps, blocks, fixed=False)
     s.bind(spread, "block")
     # The L2 cache holds the end of what the kernel before wrote, and is left with the start for the one after.
-    if _BACKWARDS and all(each.name in ("sum", "dot", "welford", "online_softmax") for each in s.reductions):
+    if all(each.name in ("sum", "dot", "welford", "online_softmax") for each in s.reductions):
         s.reverse(walk)
     return blocks

@@ -10,7 +10,6 @@ from __future__ import annotations
 from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
-    LIGHT_BODY,
     WORTH_TAILORING,
     across,
     along,
@@ -42,8 +41,8 @@ _BYTES = 64  # What a thread holds, or has in flight, by choice;
 _MORE_BYTES = 128  # before a row takes more blocks;
 _MOST_BYTES = 256  # and at all.
 _UNPACKED = 16  # Elements that a thread can keep as floats without losing occupancy.
-_HEAVY_IN_SHARED = True
-_SPARE_REGISTERS = 16  # What a light body needs beside the row's own.
+_LIGHT_BODY = 30  # Instructions per element up to which a body needs, beside the row itself,
+_SPARE_REGISTERS = 16  # only these.
 _SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
 
@@ -77,6 +76,8 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     vector = max(width * load_bytes(loads), 4 * len(loads), 1)  # A narrow scalar still takes a whole register.
     waits = any(each.broadcast_back for each in s.reductions)
     by_choice = clamp(_BYTES // vector, 1, 8)
+    others = [load.stride(row) for load in s.loads if load not in loads]
+    is_light, has_weights = s.cost <= _LIGHT_BODY and all(step == 0 for step in others), any(others)
     tailored = count * row.extent * width >= WORTH_TAILORING
     # A quarter more, rather than twice the threads for a row just over a power of two.
     threads = power_of_two_above(ceil_div(row.extent, by_choice + by_choice // 4 * tailored))
@@ -84,17 +85,17 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     cluster = 1
     if waits and threads > _SMALL_BLOCK:
         cluster, threads = _blocks_for(s, ceil_div(row.extent, max(_MORE_BYTES // vector, 1)), tailored)
-    elif waits and tailored and is_ragged and threads == 2 * WARP:  # Both warps would slow down for an edge.
+    elif (
+        waits and tailored and is_light and is_ragged and threads == 2 * WARP
+    ):  # Both warps would slow down for an edge.
         threads = WARP
     each = ceil_div(row.extent, cluster * threads)
     in_shared = each * vector > _MOST_BYTES and row.extent * vector <= s.gpu.shared_bytes - 4096 and cluster == 1
 
     if waits and (each * vector <= _MOST_BYTES or in_shared):
         # Registers limit how many rows a multiprocessor holds, and so how much of their waiting it hides.
-        others = [load.stride(row) for load in s.loads if load not in loads]
-        is_light, has_weights = s.cost <= LIGHT_BODY and all(step == 0 for step in others), any(others)
         crowded = tailored and cluster > 1 and each * vector <= _MORE_BYTES and threads <= _SMALL_BLOCK
-        in_shared |= crowded and _HEAVY_IN_SHARED and not (is_light or is_ragged or has_weights)
+        in_shared |= crowded and not (is_light or is_ragged or has_weights)
         each = _cover_row(s, row, each, by_choice, cluster, threads, tailored, in_shared)
         for load in loads:
             s.stage(load, "shared" if in_shared and load.is_plain else "registers")

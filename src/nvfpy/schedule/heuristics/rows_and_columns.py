@@ -11,7 +11,6 @@ from nvfpy.schedule.heuristics.common import (
     along,
     blocks_that_fit,
     by_stride,
-    can_align,
     ceil_div,
     clamp,
     cover,
@@ -34,41 +33,27 @@ _SUM_BYTES = 128
 _REGISTERS = 128
 _BYTES = 64  # In flight for each thread.
 _FEWEST_REGISTERS = 96
-_RING_BYTES = 160 << 10
-_STAGES = 2
-_TILED = ROW_PER_LANE
-_PHASED = 5120
-_PHASED_ROWS = 256
+_RING_BYTES = 160 << 10  # Of shared memory, for short odd rows to go through it.
 _MIN_STEPS = 4  # Of a block's walk, so that its sums are small beside its rows.
 
 
 def rows_and_columns(s: Schedule) -> bool:
     if all(each.along for each in s.reductions):
         return False
-    big, original = streams(s), s.axes
+    big = streams(s)
     *outer, inner = join_seamless(s, by_stride(along(s), big[0]))
     all_rows = s.merge(*by_stride(across(s), big[0]))
     is_large = all_rows.extent * inner.extent >= WORTH_TAILORING and s.gpu.shared_bytes >= _RING_BYTES
-    if is_large and not outer and inner.extent <= _TILED and _fits_tiles(s, all_rows, inner, big):
+    if is_large and not outer and 2 < inner.extent <= ROW_PER_LANE and _fits_tiles(s, all_rows, inner, big):
         steps = through_shared_memory(s, all_rows, inner, big)
-        steps = _walk(s, steps, cluster=1, phases=1, registers=_REGISTERS)
+        steps = _walk(s, steps, cluster=1, registers=_REGISTERS)
         if s.loads_ahead(steps):
             s.rotate(steps)
         if ahead := [load for load in big if load in s.loads_ahead(steps)]:
-            s.circular_buffer(steps, *ahead, stages=_STAGES)
+            s.circular_buffer(steps, *ahead)
         return True
     widest = vector_width(s, big, inner)
     width = min([natural_width(access, inner, widest) for access in big if access.stride(inner) == 1], default=1)
-    phases = 1
-    is_long = inner.extent > _PHASED and all_rows.extent >= _PHASED_ROWS
-    is_matrix = len(original) == 2 and all(access.is_plain and access.stride(inner) == 1 for access in big)
-    if width < widest and is_matrix and can_align(inner, big[0], original, widest) and is_long:
-        # Each block takes rows that are misaligned alike, so its threads still own the same columns in all of them.
-        phases = width = widest
-        all_rows, phase = s.split(all_rows, phases)
-        s.specialize(phase)
-        s.bind(phase, "block")
-        inner = s.align(inner, big[0], width)
     row = s.merge(*outer, s.vectorize(inner, width))
     sums = sum(each.state_bytes for each in s.reductions if not each.along)
     by_choice = max(min(_COLUMNS, _SUM_BYTES // sums, _SUM_BYTES // load_bytes(big)) // width, 1)
@@ -85,8 +70,8 @@ def rows_and_columns(s: Schedule) -> bool:
     at_once = clamp(_BYTES // (each * width * load_bytes(big)), 1, 4)
     steps = peel(s, all_rows, ("unroll", at_once), ("thread", side_by_side))
     # Slightly fewer registers are enough for whole vectors, and let two blocks of a little over half the size fit.
-    is_lean = phases == 1 and width == widest and _THREADS < s.threads <= _THREADS + 2 * WARP
-    steps = _walk(s, steps, cluster, phases, _FEWEST_REGISTERS if is_lean else _REGISTERS)
+    is_lean = width == widest and _THREADS < s.threads <= _THREADS + 2 * WARP
+    steps = _walk(s, steps, cluster, _FEWEST_REGISTERS if is_lean else _REGISTERS)
     s.reorder(*across(s), *along(s))
     s.magic_zero("values")
     for load in big:
@@ -104,12 +89,12 @@ def _fits_tiles(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> bo
     return are_odd_runs(all_rows, row, big) and sum(each.dtype.itemsize for each in big) <= 12 and sums <= 8
 
 
-def _walk(s: Schedule, steps: Axis, cluster: int, phases: int, registers: int) -> Axis:
+def _walk(s: Schedule, steps: Axis, cluster: int, registers: int) -> Axis:
     """Share the steps among resident blocks. Returns each block's own."""
     resident = blocks_that_fit(s, registers)
     # Clusters cannot straddle groups of multiprocessors, which leaves a few of those unused.
     slots = s.gpu.multiprocessors * resident if cluster <= 2 else s.gpu.multiprocessors * resident * 7 // 8
-    blocks = clamp(steps.extent // _MIN_STEPS, 1, max(slots // (cluster * phases), 1))
+    blocks = clamp(steps.extent // _MIN_STEPS, 1, max(slots // cluster, 1))
     if blocks > 1:
         steps, spread = s.split(steps, blocks, fixed=False)
         s.bind(spread, "block")
