@@ -27,6 +27,15 @@ def test_only_a_product_with_one_use_is_contracted():
     assert "fmaf" not in source(lambda a, b: (a * b - a, nv.sum(a * a, axis=1)), "strict")
 
 
+def test_a_long_softmax_takes_the_cheaper_exp_only_where_any_other_could():
+    def is_cheap(finish, math):
+        function = nv.jit(lambda x: finish(nv.softmax(x, axis=-1)), math=math)
+        return "exp_of_gap" in function.lower(nv.spec((64, 1 << 17), "float32"), arch="sm_90").kernels[0].source
+
+    assert [is_cheap(nv.positive, math) for math in ("strict", "default", "fast")] == [False, False, True]
+    assert [is_cheap(half, math) for math in ("strict", "default")] == [False, True]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_contracted_product_rounds_once(dtype):
     a, b, c = np.random.default_rng(0).standard_normal((3, 4000)).astype(dtype)

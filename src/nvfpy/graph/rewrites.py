@@ -30,8 +30,7 @@ def rewrite_nodes(graph: Graph, rule: Callable[[Node, Node], Node | None]) -> Gr
 def apply_math_mode(graph: Graph, math: Math) -> Graph:
     if math == "strict":
         return graph
-    uses = Counter([operand for node in graph.nodes for operand in node.operands])
-    uses.update(output.node for output in graph.outputs)
+    uses = _count_uses(graph)
     exact = _need_full_precision(graph, uses) if math == "default" else set()
 
     def cheapen(old: Node, node: Node) -> Node | None:
@@ -143,6 +142,16 @@ def _is_kink(choice: Elementwise) -> bool:
         return a is b or (_equals(a, 0) and _equals(b, 0))
 
     return any(all(map(same, order, test.operands)) for order in permutations(sides))
+
+
+def _count_uses(graph: Graph) -> Counter[Node]:
+    uses = Counter([operand for node in graph.nodes for operand in node.operands])
+    uses.update(output.node for output in graph.outputs)
+    return uses
+
+
+def may_approximate(graph: Graph, node: Node, math: Math) -> bool:
+    return math == "fast" or (math == "default" and node not in _need_full_precision(graph, _count_uses(graph)))
 
 
 def _need_full_precision(graph: Graph, uses: Counter[Node]) -> set[Node]:

@@ -8,7 +8,7 @@ from attrs import evolve
 from nvfpy.dtypes import FLOAT32
 from nvfpy.gpu import Gpu
 from nvfpy.graph.nodes import Elementwise, Graph, Node, Reduce, Result, View, without_reshapes
-from nvfpy.graph.rewrites import Math, rewrite_nodes
+from nvfpy.graph.rewrites import Math, may_approximate, rewrite_nodes
 from nvfpy.ir.combiners import Combiner, online_softmax
 from nvfpy.ir.ops import OPS
 from nvfpy.segment import forms, limits
@@ -26,7 +26,7 @@ def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
             if (shared or not limits.stays_on_chip(node.size, node.length, not strided, gpu)) and (
                 maximum := _match(node)
             ):
-                quick = node.dtype is FLOAT32 and math != "strict"
+                quick = node.dtype is FLOAT32 and may_approximate(graph, node, math)
                 combiner = online_softmax(node.dtype, "exp_of_gap" if quick else "exp")
                 if combiners.setdefault(maximum, combiner) == combiner:
                     maximum_of[node] = maximum
