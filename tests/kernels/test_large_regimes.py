@@ -173,7 +173,6 @@ def tailored(monkeypatch):
     """Take the forms that only large arrays get."""
     for family in ("rows", "columns", "rows_and_columns"):
         monkeypatch.setattr(import_module(f"nvfpy.schedule.heuristics.{family}"), "WORTH_TAILORING", 1)
-    monkeypatch.setattr(import_module("nvfpy.schedule.heuristics.scans"), "_IN_STEP_ELEMENTS", 1)
 
 
 @pytest.mark.parametrize("name", ["rows_and_columns", "sum"])
@@ -250,29 +249,3 @@ def test_a_reversed_loop_gives_the_same_results_or_is_refused(reduce):
             function(x)
     else:
         assert function(x) == reduce(x)
-
-
-@pytest.mark.parametrize("shape", [(1, 2000), (2, 1801)])
-def test_resident_blocks_scan_a_row_in_step(shape):
-    def in_step(s):
-        *rows, row = s.axes
-        tiles, lanes = s.split(s.vectorize(row, 2), 32)
-        tiles, held = s.split(tiles, 2)
-        walk, spread = s.split(tiles, 3, fixed=False)
-        s.across_blocks("barrier")
-        s.bind(lanes, "thread")
-        s.unroll(held)
-        for axis in (*rows, spread):
-            s.bind(axis, "block")
-        s.rotate(walk)
-
-    x = make_array(0, list(shape), np.int32, "dense")
-    function = nv.jit(lambda x: np.cumsum(np.cumsum(x, 1), 1), schedule=in_step)
-    np.testing.assert_array_equal(function(x), np.cumsum(np.cumsum(x, 1), 1))
-
-
-def test_a_very_long_scan_is_walked_in_step(tailored):
-    x = make_array(0, [2, 170_001], np.float64, "dense")
-    program = nv.jit(lambda x: np.cumsum(x, 1)).lower(x, arch="sm_75")
-    assert "ticket" not in program.kernels[0].source
-    np.testing.assert_array_equal(program.simulate(x).outputs[0], np.cumsum(x, 1))

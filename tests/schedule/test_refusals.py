@@ -61,7 +61,7 @@ def unrolled(s):
         (row_sums, clustered, lambda s, rest: s.bind(rest, "block"), "does not go with clusters"),
         (row_sums, nothing, lambda s, _: s.across_blocks("atomics"), "the methods are .*in_turn"),
         (running_sums, halves, lambda s, two: s.bind(two[0], "cluster"), "takes its elements in order"),
-        (running_sums, lambda s: blocks_share_rows(s, "last_block"), lambda s, _: s.across_blocks("in_turn"), "scan"),
+        (running_sums, lambda s: blocks_share_rows(s, "last_block"), lambda s, _: s.across_blocks("barrier"), "scan"),
         (running_sums, halves, lambda s, two: s.merge(two[1], two[0]), "only neighbours"),
         (last_nonzero, threads_inside, lambda s, outer: s.unroll(outer), "takes its elements in order"),
         (last_nonzero, unrolled, lambda s, inner: s.factor(inner), "takes its elements in order"),

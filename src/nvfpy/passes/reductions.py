@@ -16,8 +16,7 @@ from nvfpy.errors import PassError
 from nvfpy.ir.collectives import Team, all_reduce, all_scan
 from nvfpy.ir.grid_collectives import finish_in_every_block, finish_in_last_block, number_blocks_by_ticket
 from nvfpy.ir.kernel import Barrier, Body, Exchange, For, KernelIR, Statement, Store
-from nvfpy.ir.look_back import look_around, look_back
-from nvfpy.ir.mbarriers import turn_in
+from nvfpy.ir.look_back import look_back
 from nvfpy.ir.traverse import map_bodies, walk
 
 
@@ -28,27 +27,24 @@ def reductions(kernel: KernelIR) -> KernelIR:
     across = [exchange for exchange in exchanges if exchange.across_blocks]
     if any(exchange.method == "in_turn" for exchange in across):
         raise PassError("blocks are to reduce in turn, which needs the pass grid_serialization before reductions")
-    body = _lower(kernel, kernel.body, loops=())
-    if any(exchange.partials[0].before and exchange.method != "barrier" for exchange in across):
+    body = _lower(kernel, kernel.body, in_loop=False)
+    if any(exchange.partials[0].before for exchange in across):
         body = number_blocks_by_ticket(kernel, body)
     cooperative = kernel.cooperative or any(exchange.method == "barrier" for exchange in across)
     return evolve(kernel, body=_await_cluster_start(body) if kernel.cluster > 1 else body, cooperative=cooperative)
 
 
-def _lower(kernel: KernelIR, body: Body, loops: tuple[For, ...]) -> Body:
+def _lower(kernel: KernelIR, body: Body, in_loop: bool) -> Body:
     result: list[Statement] = []
     at_end: list[Statement] = []
     for position, statement in enumerate(body):
         if not isinstance(statement, Exchange):
-            inside = (*loops, statement) if isinstance(statement, For) else loops
-            result.append(map_bodies(statement, partial(_lower, kernel, loops=inside)))
+            repeats = in_loop or isinstance(statement, For)
+            result.append(map_bodies(statement, partial(_lower, kernel, in_loop=repeats)))
             continue
         partials, bindings = statement.partials, statement.bindings
         if partials[0].before and statement.across_blocks:
-            if statement.method == "barrier":
-                looking, clearing = look_around(kernel, bindings, partials[0], *turn_in(loops))
-            else:
-                looking, clearing = look_back(kernel, bindings, partials[0])
+            looking, clearing = look_back(kernel, bindings, partials[0])
             result += looking
             at_end += clearing
         elif partials[0].before:
@@ -56,9 +52,9 @@ def _lower(kernel: KernelIR, body: Body, loops: tuple[For, ...]) -> Body:
         else:
             result += all_reduce(Team(kernel, bindings), partials)
             if statement.across_blocks and statement.method == "barrier":
-                result += finish_in_every_block(kernel, bindings, partials, bool(loops))
+                result += finish_in_every_block(kernel, bindings, partials, in_loop)
             elif statement.across_blocks and statement.method == "last_block":
-                rest = _lower(kernel, body[position + 1 :], loops)
+                rest = _lower(kernel, body[position + 1 :], in_loop)
                 return (*result, *at_end, *finish_in_last_block(kernel, bindings, partials, rest))
     return (*result, *at_end)
 

@@ -157,25 +157,19 @@ class Folds(Placement):
             self.communicate([Partial(combiner, _buffers(run), _buffers(before))], threads)
             ahead.append(before)
         serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
-
-        def carry_along(loops: list[Leaf], states: Sequence[Ref], tile: list[Step]) -> Sequence[Ref]:
+        if between or serial or blocks:
             carry = self.registers("carry", combiner.dtypes, kept)
-            over = tuple(self.space.variables[leaf.axis] for leaf in loops)
-            region.add(Accumulate(carry, combiner, (), over, merges=True, origin=origin), tile)
-            ahead.append(snapshot("carried", carry, tile))
-            region.add(Accumulate(carry, combiner, tuple(states), over, merges=True, origin=origin), tile)
+            over = tuple(self.space.variables[leaf.axis] for leaf in serial + between)
+            start = Accumulate(carry, combiner, (), over, merges=True, origin=origin)
+            region.add(start, runs)
+            carried = snapshot("carried", carry, runs)
+            region.add(Accumulate(carry, combiner, run, over, merges=True, origin=origin), runs)
             region.flush()
-            return carry
-
-        if blocks:
-            total, earlier = carry_along(between, run, runs), self.registers("earlier", combiner.dtypes, kept)
-            self.communicate([Partial(combiner, _buffers(total), _buffers(earlier))], blocks)
-            ahead.append(earlier)
-            if serial:
-                region.flush()
-                carry_along(serial, total, kept)
-        elif between or serial:
-            carry_along(serial + between, run, runs)
+            ahead.append(carried)
+            if blocks:
+                earlier = self.registers("earlier", combiner.dtypes, kept)
+                self.communicate([Partial(combiner, _buffers(carry), _buffers(earlier))], blocks)
+                ahead.append(earlier)
         self.start_afresh()
         if ahead:
             prefix = reduce(lambda nearer, further: combiner.merge(*further, *nearer), ahead)

@@ -101,12 +101,8 @@ def _lasting_faults(schedule: State) -> Iterator[str]:
         if shared and not spread and not reduction.along and method in ("last_block", "in_turn"):
             yield "every block has columns to finish after the rows; first across_blocks('second_kernel' or 'barrier')"
         if spread and reduction.is_scan:
-            in_step = method == "barrier" and all(each.is_scan for each in schedule.reductions)
-            if not (method == "last_block" or in_step) or schedule._extent("cluster") > 1:
-                yield (
-                    "a scan across blocks looks back at earlier blocks; it takes no cluster and no other method, "
-                    "except 'barrier' where the stage has only scans"
-                )
+            if method != "last_block" or schedule._extent("cluster") > 1:
+                yield "a scan across blocks looks back at earlier blocks; it takes no cluster and no other method"
             if any(axis.role == "thread" and not axis.along for axis in schedule._leaves):
                 yield "a scan across blocks needs all of a block's threads along one row"
         if reduction.is_scan or not reduction.commutative:
@@ -122,7 +118,7 @@ def _open_faults(schedule: State) -> Iterator[str]:
         crossing = [axis for axis in serial if axis.along != reduction.along]
         if crossing and not reduction.along:
             yield f"{crossing} cannot stay serial: each column's {reduction.name} is kept in a register"
-        if crossing and spread and (method in ("last_block", "in_turn") or reduction.is_scan):
+        if crossing and spread and method in ("last_block", "in_turn"):
             yield f"{crossing} cannot stay serial while blocks share a {reduction.name} by {method!r}"
         if reduction.is_scan or not reduction.commutative:
             yield from _out_of_order(schedule, reduction, whole=True)
@@ -188,7 +184,6 @@ def _out_of_order(schedule: State, reduction: Reduction, whole: bool) -> Iterato
     pattern = ["block", "cluster", "thread", "serial", "tile"]
     if reduction.is_scan:
         pattern = ["block" if "block" in kinds else "serial", "tile", "thread", "tile"]
-        pattern[:0] = ["serial"] * ("block" in kinds and schedule._grid_method == "barrier")
     place, legal = 0, True
     for kind in kinds:
         legal &= kind in pattern[place:]

@@ -1,7 +1,4 @@
-"""Scans, in one pass: a block walks a row and carries its total along, or the blocks of a long row look back.
-
-The longest rows get both: resident blocks walk them in step.
-"""
+"""Scans, in one pass: a block walks a row and carries its total along, or the blocks of a long row look back."""
 
 from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
@@ -31,10 +28,6 @@ _BYTES = 64  # In flight for each thread.
 _LOOK_BACK_BYTES = 80  # Of states that a thread holds while its block waits for others: all that fit
 _LOOK_BACK_THREADS = 256  # in the registers of blocks of this size,
 _RESIDENT = 4  # with this many on a multiprocessor.
-_IN_STEP_BYTES = 128  # The same three, for blocks that also hold their next tile.
-_IN_STEP_THREADS = 256
-_IN_STEP_RESIDENT = 2
-_IN_STEP_ELEMENTS = 1 << 23
 _STEPS = 4  # A row of fewer is not worth sharing among blocks.
 
 
@@ -54,16 +47,6 @@ def scans(s: Schedule) -> bool:
     threads = clamp(power_of_two_above(ceil_div(row.extent, unroll)), min(8, power_of_two_above(row.extent)), _THREADS)
     if row.extent <= threads * unroll:
         cover(s, row, ("unroll", ceil_div(row.extent, threads)), ("thread", threads))
-    elif _is_worth_walking_in_step(s, row.extent * width, extent([all_rows])):
-        held = clamp(_IN_STEP_BYTES // (width * max(load_bytes(big), state_bytes)), 1, 8)
-        s.across_blocks("barrier")
-        s.resident(_IN_STEP_RESIDENT)
-        tiles = peel(s, row, ("unroll", held), ("thread", _IN_STEP_THREADS))
-        walk, spread = s.split(tiles, s.gpu.multiprocessors * _IN_STEP_RESIDENT // extent([all_rows]), fixed=False)
-        s.bind(spread, "block")
-        s.alternate(walk)
-        if s.loads_ahead(walk):
-            s.rotate(walk)
     elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
         held = clamp(_LOOK_BACK_BYTES // (width * max(load_bytes(big), state_bytes)), 1, 8)
         s.bind(peel(s, row, ("unroll", held), ("thread", _LOOK_BACK_THREADS)), "block")
@@ -73,13 +56,6 @@ def scans(s: Schedule) -> bool:
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
     s.reorder(*across(s), *along(s))
     return True
-
-
-def _is_worth_walking_in_step(s: Schedule, length: int, rows: int) -> bool:
-    """Resident blocks can load their next tiles while they wait for each other. They must fill the GPU evenly."""
-    slots = s.gpu.multiprocessors * _IN_STEP_RESIDENT
-    is_even = 8 * (slots // rows * rows) >= 7 * slots and slots >= 2 * rows
-    return is_even and length * rows >= _IN_STEP_ELEMENTS and all(each.is_scan for each in s.reductions)
 
 
 def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, unroll: int) -> None:
