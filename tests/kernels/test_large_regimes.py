@@ -160,6 +160,16 @@ def test_indices_widen_before_a_partial_sum_can_overflow(rows, index):
     assert f"typedef {index} index_t" in kernel.source
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "axis", "dtype", "arch"),
+    [("argmax", (17_019, 13_711), 0, "int8", "sm_86"), ("sum_others", (341_844, 1_542), 1, "uint8", "sm_75")],
+)
+def test_columns_with_large_states_fit_a_small_shared_memory(name, shape, axis, dtype, arch):
+    x = nv.spec(shape, dtype)
+    kernel = nv.jit(lambda x, y: PROGRAMS[name](x, y, axis)).lower(x, x, arch=arch).kernels[0]
+    assert kernel.name.endswith("columns") and kernel.cubin.startswith(b"\x7fELF")
+
+
 def test_a_stencil_whose_short_odd_rows_are_merged():
     def stencil(x):
         return x[1:-1, 1:-1] + x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:]

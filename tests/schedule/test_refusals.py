@@ -118,3 +118,23 @@ def test_too_much_shared_memory_is_refused_before_lowering():
     assert 7 * 8192 * 4 < kernel.code.ir.shared_bytes <= 227 << 10
     with pytest.raises(nv.ScheduleError, match=r"needs 262\d\d\d bytes of shared memory"):
         lower(centre, ring(8), shape=(8, 8192))
+
+
+@pytest.mark.parametrize(("level", "senders", "results", "fitting"), [("thread", 32, 28, 26), ("cluster", 8, 64, 48)])
+def test_an_exchange_is_refused_before_lowering_for_all_the_buffers_it_needs(level, senders, results, fitting):
+    """Beside the senders' states, threads need room for the results, and a cluster in a loop for a second copy."""
+
+    def exchange(each):
+        def schedule(s):
+            rows, row = s.axes
+            s.reorder(row, rows)
+            s.bind(s.split(row, senders)[1], level)
+            rest, lanes = s.split(rows, 32)
+            s.bind(lanes, "thread")
+            s.unroll(s.split(rest, each)[1])
+
+        return scheduled(row_sums, schedule).lower(nv.spec((8192, 64), "int64"), arch="sm_90")
+
+    assert 150 << 10 < exchange(fitting).kernels[0].code.ir.shared_bytes <= 227 << 10
+    with pytest.raises(nv.ScheduleError, match="give each thread fewer results"):
+        exchange(results)

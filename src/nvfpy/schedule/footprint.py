@@ -10,11 +10,12 @@ from attrs import evolve
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir.bulk import BulkCopy
-from nvfpy.ir.collectives import Team
+from nvfpy.ir.collectives import Team, all_reduce
 from nvfpy.ir.expr import Buffer, Expr, Ref, as_expr
 from nvfpy.ir.grid_collectives import block_team
 from nvfpy.ir.kernel import Exchange, KernelIR, Load, Placed, Store
 from nvfpy.ir.rings import padded_bytes
+from nvfpy.ir.traverse import walk
 from nvfpy.schedule.emit import emit
 from nvfpy.schedule.recipe import TILE, Recipe
 from nvfpy.schedule.state import State
@@ -55,7 +56,8 @@ def _upper_bound(schedule: State, recipe: Recipe) -> int:
         exchanges = (
             bool(roles & {"thread", "cluster"}) * (1 + ("block" in roles)) * (passes if reduction.is_scan else 1)
         )
-        total += reduction.state_bytes * states * schedule.threads * peers * exchanges + _SMALL_BYTES
+        boxes = 2 * schedule.threads * peers  # One for each sender, and no more again for results and second copies.
+        total += reduction.state_bytes * states * boxes * exchanges + _SMALL_BYTES
     return total * (2 if recipe.alternating else 1)
 
 
@@ -76,23 +78,27 @@ def _shared_bytes(recipe: Recipe) -> int:
                 total += padded_bytes(tile) * max(stages.get(value, 1), copies)
             case BulkCopy(target, prefetch=prefetch) if target.buffer.space == "shared":
                 total += padded_bytes(target.buffer) * max(prefetch.stages if prefetch else 1, copies) + _MBARRIER_BYTES
+            case Exchange() as exchange if exchange.partials[0].before:
+                total += sum(map(padded_bytes, _scan_mailboxes(kernel, exchange))) * copies
             case Exchange() as exchange:
-                total += sum(map(padded_bytes, _mailboxes(kernel, exchange))) * copies
+                total += _reduction_bytes(kernel, exchange, copies, in_loop=bool(each.loops))
     return total
 
 
-def _mailboxes(kernel: KernelIR, exchange: Exchange) -> list[Buffer]:
-    is_scan, teams = bool(exchange.partials[0].before), []
-    if is_scan and exchange.across_blocks:
-        along_row = [binding._replace(combined=True) for binding in exchange.bindings]
-        teams.append(block_team(kernel, along_row))
+def _reduction_bytes(kernel: KernelIR, exchange: Exchange, copies: int, in_loop: bool) -> int:
+    """Of the buffers that the passes will make. What other blocks write has an mbarrier, and two copies in a loop."""
+    teams = [Team(kernel, exchange.bindings)]
+    teams += [block_team(kernel, exchange.bindings)] * (exchange.across_blocks and exchange.method != "in_turn")
+    stores = [each for team in teams for each in walk(all_reduce(team, exchange.partials)) if isinstance(each, Store)]
+    is_remote = {store.target.buffer: store.rank is not None for store in stores}
+    sizes = [padded_bytes(buffer) * (2 if remote and in_loop else copies) for buffer, remote in is_remote.items()]
+    return sum(sizes) + _MBARRIER_BYTES * any(is_remote.values())
+
+
+def _scan_mailboxes(kernel: KernelIR, exchange: Exchange) -> list[Buffer]:
+    if exchange.across_blocks:
+        team = block_team(kernel, [binding._replace(combined=True) for binding in exchange.bindings])
     else:
-        teams.append(Team(kernel, exchange.bindings, one_lane_axis=is_scan))
-        teams += [block_team(kernel, exchange.bindings)] * (exchange.across_blocks and exchange.method != "in_turn")
-    return [
-        evolve(state, size=state.size * as_expr(team.members * team.slots))
-        for team in teams
-        for partial in exchange.partials
-        for state in partial.state
-        if team.members > 1
-    ]
+        team = Team(kernel, exchange.bindings, one_lane_axis=True)
+    states = [state for partial in exchange.partials for state in partial.state if team.members > 1]
+    return [evolve(state, size=state.size * as_expr(team.members * team.slots)) for state in states]

@@ -24,7 +24,7 @@ from nvfpy.schedule.heuristics.common import (
     streams,
     vector_width,
 )
-from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, are_odd_runs, through_shared_memory
+from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, TILED_STATE_BYTES, are_odd_runs, through_shared_memory
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _THREADS = 256
@@ -95,7 +95,7 @@ def columns(s: Schedule) -> bool:
 
 def _is_narrow_and_odd(s: Schedule, down: Axis, across: Axis, big: list[Access]) -> bool:
     is_large = across.extent <= ROW_PER_LANE and down.extent * across.extent >= WORTH_TAILORING
-    is_simple = sum(each.state_bytes for each in s.reductions) <= 8 and not any(r.broadcast_back for r in s.reductions)
+    is_simple = _state_bytes(s) <= TILED_STATE_BYTES and not any(r.broadcast_back for r in s.reductions)
     return is_large and is_simple and len(big) == 1 and across.extent > 2 and are_odd_runs(down, across, big)
 
 
@@ -106,7 +106,7 @@ def _state_bytes(s: Schedule) -> int:
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, in_flight: int) -> list[Axis]:
     is_short, is_narrow = down.extent <= _SHORT, batches * vectors.extent <= _FEW_VECTORS
-    tailored = batches * vectors.extent * down.extent * vector >= WORTH_TAILORING
+    tailored = batches * vectors.extent * down.extent * vector >= WORTH_TAILORING  # In bytes, so sooner.
     # While idle threads cost nothing, one kernel serves all short columns.
     height = _SHORT if is_short and is_narrow else power_of_two_above(down.extent)
     unroll = min(clamp(in_flight // vector, 1, 8 if is_short else 16), height)
@@ -123,8 +123,9 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
         if (count := ceil_div(vectors.extent, lanes)) < _FEW_STRIPS and tailored:  # No strip is left nearly empty.
             lanes = ceil_div(vectors.extent, count)
         strips = [peel(s, vectors, ("thread", lanes))]
-    # The last block's gathering takes as much shared memory again.
-    threads = min(threads, min(_EXCHANGE_BYTES, s.gpu.shared_bytes * 15 // 32) // _state_bytes(s))
+    # An exchange holds two more states for each lane, and the last block's gathering takes as much memory again.
+    room = s.gpu.shared_bytes * 15 // 32 // _state_bytes(s) - 2 * lanes
+    threads = min(threads, _EXCHANGE_BYTES // _state_bytes(s), room)
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
     slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS // 2 if _state_bytes(s) <= 8 else _REGISTERS)

@@ -42,7 +42,8 @@ _MORE_BYTES = 128  # before a row takes more blocks;
 _MOST_BYTES = 256  # and at all.
 _UNPACKED = 16  # Elements that a thread can keep as floats without losing occupancy.
 _LIGHT_BODY = 30  # Instructions per element up to which a body needs, beside the row itself,
-_SPARE_REGISTERS = 16  # only these.
+_SPARE_REGISTERS = 16  # only these,
+_EDGE_REGISTERS = 8  # and these if the row is ragged.
 _SHORT = 512  # Misaligned rows shorter than this are mostly edge.
 
 
@@ -85,10 +86,8 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     cluster = 1
     if waits and threads > _SMALL_BLOCK:
         cluster, threads = _blocks_for(s, ceil_div(row.extent, max(_MORE_BYTES // vector, 1)), tailored)
-    elif (
-        waits and tailored and is_light and is_ragged and threads == 2 * WARP
-    ):  # Both warps would slow down for an edge.
-        threads = WARP
+    elif waits and tailored and is_light and is_ragged and threads == 2 * WARP:
+        threads = WARP  # Both warps would slow down for an edge.
     each = ceil_div(row.extent, cluster * threads)
     in_shared = each * vector > _MOST_BYTES and row.extent * vector <= s.gpu.shared_bytes - 4096 and cluster == 1
 
@@ -102,7 +101,8 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
         if each * width > _UNPACKED:
             s.magic_zero("values")
         if tailored and cluster > 1 and is_light:
-            s.resident(blocks_that_fit(s, max(each * vector, _MORE_BYTES) // 4 + _SPARE_REGISTERS + 8 * is_ragged))
+            spare = _SPARE_REGISTERS + _EDGE_REGISTERS * is_ragged
+            s.resident(blocks_that_fit(s, max(each * vector, _MORE_BYTES) // 4 + spare))
     elif each * vector <= _MORE_BYTES and each < 2 * by_choice and (count > 1 or threads < WARP):
         each = _cover_row(s, row, each, by_choice, cluster, threads, tailored)
     else:

@@ -23,7 +23,7 @@ from nvfpy.schedule.heuristics.common import (
     streams,
     vector_width,
 )
-from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, are_odd_runs, through_shared_memory
+from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, TILED_STATE_BYTES, are_odd_runs, through_shared_memory
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _THREADS = 256
@@ -33,7 +33,8 @@ _SUM_BYTES = 128
 _REGISTERS = 128
 _BYTES = 64  # In flight for each thread.
 _FEWEST_REGISTERS = 96
-_RING_BYTES = 160 << 10  # Of shared memory, for short odd rows to go through it.
+_RING_BYTES = 160 << 10  # Of shared memory, for short odd rows to go through it,
+_TILED_BYTES = 12  # if an element of every array together takes no more than this.
 _MIN_STEPS = 4  # Of a block's walk, so that its sums are small beside its rows.
 
 
@@ -55,8 +56,7 @@ def rows_and_columns(s: Schedule) -> bool:
     widest = vector_width(s, big, inner)
     width = min([natural_width(access, inner, widest) for access in big if access.stride(inner) == 1], default=1)
     row = s.merge(*outer, s.vectorize(inner, width))
-    sums = sum(each.state_bytes for each in s.reductions if not each.along)
-    by_choice = max(min(_COLUMNS, _SUM_BYTES // sums, _SUM_BYTES // load_bytes(big)) // width, 1)
+    by_choice = max(min(_COLUMNS, _SUM_BYTES // _column_bytes(s), _SUM_BYTES // load_bytes(big)) // width, 1)
     lanes = max(power_of_two_above(ceil_div(row.extent, by_choice)), min(8, power_of_two_below(row.extent)))
     cluster = clamp(ceil_div(row.extent, by_choice * _MAX_THREADS), 1, s.gpu.max_cluster)
     # No more warps than the row needs: idle ones would take registers from blocks that have loads in flight.
@@ -84,9 +84,13 @@ def rows_and_columns(s: Schedule) -> bool:
     return True
 
 
+def _column_bytes(s: Schedule) -> int:
+    return sum(each.state_bytes for each in s.reductions if not each.along)
+
+
 def _fits_tiles(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> bool:
-    sums = sum(each.state_bytes for each in s.reductions if not each.along)
-    return are_odd_runs(all_rows, row, big) and sum(each.dtype.itemsize for each in big) <= 12 and sums <= 8
+    is_small = sum(each.dtype.itemsize for each in big) <= _TILED_BYTES and _column_bytes(s) <= TILED_STATE_BYTES
+    return is_small and are_odd_runs(all_rows, row, big)
 
 
 def _walk(s: Schedule, steps: Axis, cluster: int, registers: int) -> Axis:

@@ -16,6 +16,7 @@ from nvfpy.schedule.heuristics.common import (
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 ROW_PER_LANE = 4 * WARP  # The longest row of which each lane of a warp takes another.
+TILED_STATE_BYTES = 8  # The most for each column's accumulators, of which a thread keeps many.
 _THREADS = 128
 _WORD = 4  # Bytes in a bank of shared memory.
 _PICKED = 16  # Elements of a row for each thread.
