@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -81,6 +82,38 @@ def test_cheaper_functions_are_used_only_where_rounding_hides_them(function, mat
 def test_a_division_drops_its_range_tests_only_for_a_divisor_that_is_never_tiny(divisor, is_positive):
     function = nv.jit(lambda a, b: a / divisor(b), math="fast")
     assert ("divide_by_positive" in function.lower(X, X).kernels[0].source) == is_positive
+
+
+@pytest.mark.parametrize(
+    ("function", "helper", "is_used"),
+    [
+        (lambda a, b: half(a / (nv.exp(b) + 1)), "falling_sigmoid", True),
+        (lambda a, b: half(a / (nv.exp(b) + 2)), "falling_sigmoid", False),
+        (lambda a, b: (half(a / (nv.exp(b) + 1)), nv.exp(b)), "falling_sigmoid", False),
+        (lambda a, b: half(1 - nv.tanh(a)), "tanh_beside_one", True),
+        (lambda a, b: half(1e-3 + nv.tanh(a)), "tanh_beside_one", False),
+        (lambda a, b: (half(1 + nv.tanh(a)), half(nv.tanh(a))), "tanh_beside_one", False),
+        (lambda a, b: 1 + nv.tanh(a), "tanh_beside_one", False),
+    ],
+)
+def test_an_expression_is_approximated_as_a_whole_only_in_its_own_form(function, helper, is_used):
+    assert (helper in source(function)) == is_used
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_instructions_give_numpys_bits_for_every_value(dtype):
+    a = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    b = np.random.default_rng(0).permutation(a)
+
+    def arithmetic(a, b):
+        scaled = [(a.astype(np.float32) * factor).astype(dtype) for factor in (-0.0, 2.0**-24, 0.1, 65536.0)]
+        return a + b, a - b, a * b, *scaled
+
+    function = nv.jit(arithmetic)
+    assert all(f"half_{name}" in function.lower(a, b).kernels[0].source for name in ("add", "subtract", "multiply"))
+    with np.errstate(all="ignore"):
+        for got, want in zip(function(a, b), arithmetic(a, b), strict=True):
+            np.testing.assert_array_equal(*(np.where(np.isnan(x), -1, x.view(np.uint16)) for x in (got, want)))
 
 
 def test_cheaper_functions_keep_16_bits_and_special_values():

@@ -31,7 +31,7 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
     if math == "strict":
         return graph
     uses = _count_uses(graph)
-    exact = _need_full_precision(graph, uses) if math == "default" else set()
+    exact = need_full_precision(graph, math)
 
     def cheapen(old: Node, node: Node) -> Node | None:
         if node.dtype.kind != "f":
@@ -150,13 +150,11 @@ def _count_uses(graph: Graph) -> Counter[Node]:
     return uses
 
 
-def may_approximate(graph: Graph, node: Node, math: Math) -> bool:
-    return math == "fast" or (math == "default" and node not in _need_full_precision(graph, _count_uses(graph)))
-
-
-def _need_full_precision(graph: Graph, uses: Counter[Node]) -> set[Node]:
-    """The nodes that reach a wide output, or pass through a jump, without first being rounded to a narrow float."""
-    exact = {output.node for output in graph.outputs}
+def need_full_precision(graph: Graph, math: Math) -> set[Node]:
+    """By default, the nodes that reach a wide output, or pass through a jump, before rounding to a narrow float."""
+    if math != "default":
+        return set(graph.nodes if math == "strict" else ())
+    exact, uses = {output.node for output in graph.outputs}, _count_uses(graph)
     kinks: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         if isinstance(node, Elementwise):

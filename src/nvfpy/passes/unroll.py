@@ -32,7 +32,6 @@ from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, For, If, KernelIR, 
 from nvfpy.ir.traverse import body_fields, map_all_expressions, map_bodies, rewrite, rewrite_body, walk
 
 _MIN_PEELED = 4
-_FEW_LANES = WARP
 _LEAST_QUOTIENT = Const(2.0**-60, FLOAT32)
 _NARROW_BYTES = 2  # Wider results take long enough to store that their branches hide.
 _MIN_SHARING = 8  # Elements for each divisor. Fewer do not pay for the second copy of the loop.
@@ -114,7 +113,7 @@ def _most_warps_diverge(guard: Expr) -> bool:
     """Whether the row is no wider than a warp, so that every warp has an edge, and would take both paths."""
     room = algebra.margin(guard)
     spans = [algebra.bounds(term)[1] for term, _ in algebra.terms_of(room)[0]] if room is not None else []
-    return max((span for span in spans if span < inf), default=inf) < _FEW_LANES
+    return max((span for span in spans if span < inf), default=inf) < WARP
 
 
 def _split(loop: Statement) -> Statement | None:

@@ -113,7 +113,7 @@ class _Emitter(MatrixProducts, Regrouper):
         return position in self.recipe.kept
 
     def compute(self, goals: list[int]) -> None:
-        for position in goals if self.recipe.matrix else ():
+        for position in goals:
             if isinstance(fold := self.values[position], s.Fold) and self.recipe.matrix:
                 self.multiply(position, fold, self.recipe.matrix)
         needed = self.structure.needs(goals, self.held.keys() | self.states.keys())

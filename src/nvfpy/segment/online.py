@@ -8,30 +8,28 @@ from attrs import evolve
 from nvfpy.dtypes import FLOAT32
 from nvfpy.gpu import Gpu
 from nvfpy.graph.nodes import Elementwise, Graph, Node, Reduce, Result, View, without_reshapes
-from nvfpy.graph.rewrites import Math, may_approximate, rewrite_nodes
+from nvfpy.graph.rewrites import Math, need_full_precision, rewrite_nodes
 from nvfpy.ir.combiners import Combiner, online_softmax
 from nvfpy.ir.ops import OPS
 from nvfpy.segment import forms, limits
 
-_ONE_BLOCK = 1 << 14  # Elements of a row, or of a strip of 16 columns, past which blocks share it.
+_ONE_BLOCK = 1 << 14  # Elements of a row, or of a strip of columns, past which blocks share it.
+_STRIP = 16  # Columns.
 
 
 def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
+    sums = [node for node in graph.nodes if isinstance(node, Reduce) and node.combiner.family == "sum"]
+    pairs = [(total, maximum) for total in sums if _is_long(total, gpu) and (maximum := _match(total))]
+    if not pairs:
+        return graph
+    exact = need_full_precision(graph, math)
     combiners: dict[Node, Combiner] = {}  # For each maximum that takes on a sum.
     maximum_of: dict[Node, Node] = {}
-    for node in graph.nodes:
-        if isinstance(node, Reduce) and node.combiner.family == "sum":
-            strided = isinstance(without_reshapes(node.operands[0]), View)
-            shared = node.length * (min(node.size, 16) if strided else 1) > _ONE_BLOCK
-            if (shared or not limits.stays_on_chip(node.size, node.length, not strided, gpu)) and (
-                maximum := _match(node)
-            ):
-                quick = node.dtype is FLOAT32 and may_approximate(graph, node, math)
-                combiner = online_softmax(node.dtype, "exp_of_gap" if quick else "exp")
-                if combiners.setdefault(maximum, combiner) == combiner:
-                    maximum_of[node] = maximum
-    if not combiners:
-        return graph
+    for total, maximum in pairs:
+        quick = total.dtype is FLOAT32 and total not in exact
+        combiner = online_softmax(total.dtype, "exp_of_gap" if quick else "exp")
+        if combiners.setdefault(maximum, combiner) == combiner:
+            maximum_of[total] = maximum
     joint: dict[Node, Node] = {}
 
     def rule(old: Node, node: Node) -> Node | None:
@@ -43,6 +41,12 @@ def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
         return None
 
     return rewrite_nodes(graph, rule)
+
+
+def _is_long(total: Reduce, gpu: Gpu) -> bool:
+    strided = isinstance(without_reshapes(total.operands[0]), View)
+    shared = total.length * (min(total.size, _STRIP) if strided else 1) > _ONE_BLOCK
+    return shared or not limits.stays_on_chip(total.size, total.length, not strided, gpu)
 
 
 def _sum_from(joint: Node, old: Node) -> Node:
