@@ -31,10 +31,6 @@ class DType:
     def is_narrow_float(self) -> bool:
         return self.kind == "f" and self.itemsize < 4
 
-    @property
-    def is_storage(self) -> bool:
-        return self.kind == "c" or self.is_narrow_float
-
 
 BOOL = DType("bool", "b", 1, "bool")
 INT8 = DType("int8", "i", 1, "int8")

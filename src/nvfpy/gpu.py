@@ -14,6 +14,11 @@ MAX_PARAMETER_BYTES = 32764
 REGISTERS_PER_SM = 65536
 
 
+def registers_at_launch(threads: int, resident_blocks: int) -> int:
+    """Each thread's equal share of a multiprocessor's registers, which are handed out in eights."""
+    return REGISTERS_PER_SM // (threads * max(resident_blocks, 1)) // 8 * 8
+
+
 @frozen
 class Gpu:
     capability: int  # 90 for sm_90

@@ -2,10 +2,10 @@
 
 import functools
 import re
-import subprocess
 
 import numpy as np
 import pytest
+from sass import sass_of
 
 import nvfpy as nv
 from benchmarks.workloads import CASES
@@ -30,12 +30,7 @@ def at_full_size(name, arch="sm_90"):
 
 def global_accesses(kernel, directory):
     """The global loads and stores in the SASS, such as "LDG.E.128"."""
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    (directory / "kernel.cubin").write_bytes(kernel.cubin)
-    command = [find_nvidia_binary_utility("nvdisasm"), "-c", directory / "kernel.cubin"]
-    sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return set(re.findall(r"\b(?:LDG|STG)\.E(?:\.\w+)*", sass))
+    return set(re.findall(r"\b(?:LDG|STG)\.E(?:\.\w+)*", sass_of(kernel, directory)))
 
 
 @pytest.mark.parametrize("name", CASES)

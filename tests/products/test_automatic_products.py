@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from product_kit import BF16, exact_product, matrix
+from sass import sass_of
 
 import nvfpy as nv
 from nvfpy.segment import aligned_factors
@@ -184,11 +185,7 @@ def test_a_product_may_overwrite_its_factor():
 
 
 def _opcodes(kernel, directory):
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    (directory / "kernel.cubin").write_bytes(kernel.cubin)
-    command = [find_nvidia_binary_utility("nvdisasm"), "-c", directory / "kernel.cubin"]
-    return set(re.findall(r"\b[A-Z]{3,}\b", subprocess.run(command, capture_output=True, text=True, check=True).stdout))
+    return set(re.findall(r"\b[A-Z]{3,}\b", sass_of(kernel, directory)))
 
 
 @pytest.mark.parametrize(

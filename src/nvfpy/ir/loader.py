@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from nvfpy.errors import ScheduleError
-from nvfpy.gpu import REGISTERS_PER_SM, WARP
+from nvfpy.gpu import WARP, registers_at_launch
 from nvfpy.ir import algebra
 from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierInvalidate, MbarrierWait, Return, SetRegisters
 from nvfpy.ir.collectives import constant, repeat
@@ -69,7 +69,7 @@ def _after_definitions(body: Body, role: Statement, loop: For) -> int:
 def _trade_registers(kernel: KernelIR) -> tuple[Body, Body]:
     """What loaders and workers do, where an equal share of the registers would be too few for the workers."""
     threads = kernel.threads + WARP_GROUP
-    share = REGISTERS_PER_SM // (max(kernel.resident_blocks, 1) * threads) // 8 * 8
+    share = registers_at_launch(threads, kernel.resident_blocks)
     for_worker = min((share * threads - _LEAST_REGISTERS * WARP_GROUP) // kernel.threads // 8 * 8, _MOST_REGISTERS)
     if for_worker <= share:
         return (), ()

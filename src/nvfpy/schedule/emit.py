@@ -11,6 +11,7 @@ from itertools import permutations
 
 from nvfpy.dtypes import BOOL, INT32, INT64, UINT64
 from nvfpy.ir import algebra
+from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Call, Const, Expr, Param, Var, call, cast, substitute
 from nvfpy.ir.kernel import (
     Assign,
@@ -47,7 +48,7 @@ class _Emitter(MatrixProducts, Regrouper):
             self.threads,
             self.product("block", "cluster"),
             recipe.gpu,
-            self.constant(self.product("cluster")),
+            constant(self.product("cluster")),
             recipe.index_bits,
             recipe.resident_blocks,
             requests=recipe.requests,
@@ -109,7 +110,7 @@ class _Emitter(MatrixProducts, Regrouper):
     def stays(self, position: int) -> bool:
         """Whether a load serves later passes too. A thread's few elements of a shared tile do, unasked."""
         if position in self.tiles and position not in self.ahead:
-            return self.constant(self.product(*TILE)) <= _FEW_ELEMENTS
+            return constant(self.product(*TILE)) <= _FEW_ELEMENTS
         return position in self.recipe.kept
 
     def compute(self, goals: list[int]) -> None:

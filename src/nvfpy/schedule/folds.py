@@ -8,6 +8,7 @@ from functools import reduce
 from attrs import evolve
 
 from nvfpy.dtypes import DType
+from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import Buffer, Expr, Ref, Var, array
 from nvfpy.ir.kernel import (
     Accumulate,
@@ -29,7 +30,7 @@ class Folds(Placement):
         raise NotImplementedError
 
     def registers(self, name: str, dtypes: Sequence[DType], steps: Sequence[Step]) -> tuple[Ref, ...]:
-        shape: dict[Expr, int] = {step.var: self.constant(step.extent) for step in steps}
+        shape: dict[Expr, int] = {step.var: constant(step.extent) for step in steps}
         return tuple(array(name, dtype, "register", shape) for dtype in dtypes)
 
     def over(self, fold: s.Fold, *roles: str) -> list[Leaf]:

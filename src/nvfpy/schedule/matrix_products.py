@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nvfpy.dtypes import UINT32
 from nvfpy.gpu import WARP
+from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, as_expr, counter, substitution
 from nvfpy.ir.kernel import Accumulate
 from nvfpy.ir.matrices import DEPTH, GroupMma, MatrixLoad, Mma, Operand
@@ -60,7 +61,7 @@ class MatrixProducts(Transfers, Folds):
             assert isinstance(copy, PanelCopy | BulkTile)
             transposed = not self.space.roots[axes[-1]] & self.structure.along
             factors.append(_Factor(copy.panels, [at_corner(self.at.axis(axis)) for axis in axes], transposed))
-        sizes = [self.constant(self.space.extents[axis]) for axis in (matrix.rows, matrix.columns, matrix.depth)]
+        sizes = [constant(self.space.extents[axis]) for axis in (matrix.rows, matrix.columns, matrix.depth)]
         add = self._in_warp_groups if matrix.instruction == "wgmma" else self._in_warps
         add(state.buffer[at_corner(state.offset)], factors, sizes, self.steps(others), fold)
 

@@ -9,8 +9,8 @@ from nvfpy.gpu import MAX_THREADS, WARP
 from nvfpy.ir.matrices import DEPTH, WARP_GROUP
 from nvfpy.schedule.handles import Access, Axis
 from nvfpy.schedule.loops import Loops
-from nvfpy.schedule.panel_plans import innermost_of
 from nvfpy.schedule.recipe import TILE, Instruction, MatrixTile, Role, Split
+from nvfpy.schedule.tile_plans import innermost_of
 
 _MAX_COLUMNS = 256  # Of one wgmma.
 _MAX_RESULTS = 192  # In one thread's registers.

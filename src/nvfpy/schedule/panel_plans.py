@@ -5,11 +5,11 @@ from math import gcd, prod
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir.bulk import MAX_BOX, MAX_DIMENSIONS
-from nvfpy.schedule.handles import Access, Axis
+from nvfpy.schedule.handles import Access
 from nvfpy.schedule.panel_tiles import LINE_BYTES, PERIOD
 from nvfpy.schedule.recipe import Align, Dimension, Merge, SharedTile, Split
 from nvfpy.schedule.state import State
-from nvfpy.schedule.tile_plans import plan_tile
+from nvfpy.schedule.tile_plans import innermost_of, plan_tile
 from nvfpy.segment.stage import Size
 
 _MAX_EXTENT, _MAX_STRIDE_BYTES = 2**31 - 2**16, 2**40  # A coordinate is an int32, even past the edge.
@@ -61,15 +61,6 @@ def is_whole(schedule: State, tile: SharedTile) -> bool:
     """Whether the loops step through the tile exactly."""
     axes = [schedule._all[axis] for axis in tile.axes]
     return all(axis.extent == prod(leaf.extent for leaf in schedule._by_significance(axis)) for axis in axes)
-
-
-def innermost_of(schedule: State, axis: Axis) -> list[int]:
-    """The axis, and those along which a step of it is a step of one."""
-    found = [axis._number]
-    while isinstance(split := axis._made_by, Split) and split.inner == axis._number:
-        axis = schedule._all[split.axis]
-        found.append(axis._number)
-    return found
 
 
 def _for_tensor_cores(schedule: State, factor: Access, tile: SharedTile) -> SharedTile:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nvfpy.ir import algebra
-from nvfpy.ir.expr import ONE, ZERO, Buffer, Const, Expr, Ref, Var, counter
+from nvfpy.ir.collectives import constant
+from nvfpy.ir.expr import ONE, ZERO, Buffer, Expr, Ref, Var, counter
 from nvfpy.ir.kernel import (
     Assign,
     Mask,
@@ -46,7 +47,7 @@ class Placement:
             Buffer(slot.name, slot.dtype, "global", self.space.size(slot.span, f"{slot.name}_size"), "tensor", number)
             for number, slot in enumerate(self.structure.tensors)
         ]
-        self.threads = self.constant(self.product("thread"))
+        self.threads = constant(self.product("thread"))
         self.thread = thread or counter("tid", self.threads)
 
     def with_role(self, *roles: str) -> list[Leaf]:
@@ -57,11 +58,6 @@ class Placement:
         for leaf in self.with_role(*roles):
             total = total * self.space.extents[leaf.axis]
         return total
-
-    @staticmethod
-    def constant(extent: Expr) -> int:
-        assert isinstance(extent, Const)
-        return extent.value
 
     def decode(self, number: Expr, leaves: list[Leaf]) -> None:
         for position, leaf in reversed(list(enumerate(leaves))):

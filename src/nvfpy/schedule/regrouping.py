@@ -13,6 +13,7 @@ from attrs import evolve
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir import algebra
+from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Buffer, Var
 from nvfpy.ir.kernel import Load, Prefetch
 from nvfpy.schedule.coordinates import Coordinates, Space
@@ -56,7 +57,7 @@ def _in_rows(recipe: Recipe, space: Space, plan: Regrouping, threads: int) -> Re
         else:
             transforms.append(transform)
     leaves = [leaf for leaf in recipe.leaves if leaf.axis not in below]
-    rows, columns = (Transfers.constant(space.extents[axis]) for axis in (plan.rows, plan.columns))
+    rows, columns = (constant(space.extents[axis]) for axis in (plan.rows, plan.columns))
     across = gcd(columns // plan.width, threads)
     at_once = max(min(plan.at_once * across * plan.width // columns, rows * across // threads), 1)
     parts: list[tuple[int, int, list[tuple[int, Role]], Role]] = [
@@ -78,7 +79,7 @@ class Regrouper(Transfers):
     def regroup(self, plan: Regrouping) -> None:
         """From here on, statements are placed by the new loops."""
         value, axes = self.values[plan.value], (plan.rows, plan.columns)
-        extents = [self.constant(self.space.extents[axis]) for axis in axes]
+        extents = [constant(self.space.extents[axis]) for axis in axes]
         panel = gcd(extents[1], LINE_BYTES // value.dtype.itemsize)
         panels = Panels(Buffer("result", value.dtype, "global", ZERO), extents, panel)
         held = self.held[plan.value]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from nvfpy.errors import ScheduleError
-from nvfpy.gpu import MAX_THREADS, REGISTERS_PER_SM, WARP
+from nvfpy.gpu import MAX_THREADS, WARP, registers_at_launch
 from nvfpy.ir.matrices import WARP_GROUP
 from nvfpy.schedule.handles import Access, Axis, Reduction
 from nvfpy.schedule.recipe import TILE, Split
@@ -154,7 +154,7 @@ def _faults_of_engines(schedule: State) -> Iterator[str]:
     threads = schedule.threads + extra
     if matrix and matrix.instruction == "wgmma":
         needed = schedule._all[matrix.columns].extent // 2 + _BESIDE_RESULTS
-        if needed > REGISTERS_PER_SM // (threads * max(schedule._resident_blocks, 1)) // 8 * 8:
+        if needed > registers_at_launch(threads, schedule._resident_blocks):
             yield f"every thread must start with the {needed} registers of one wgmma; use fewer threads or columns"
     if not loaded:
         return

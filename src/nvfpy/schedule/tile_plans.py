@@ -9,13 +9,21 @@ from nvfpy.schedule.recipe import TILE, Align, SharedTile, Split
 from nvfpy.schedule.state import State
 
 
+def innermost_of(schedule: State, axis: Axis) -> list[int]:
+    """The axis, and those along which a step of it is a step of one."""
+    found = [axis._number]
+    while isinstance(split := axis._made_by, Split) and split.inner == axis._number:
+        axis = schedule._all[split.axis]
+        found.append(axis._number)
+    return found
+
+
 def _is_innermost_part(schedule: State, axis: Axis, access: Access) -> bool:
     """Whether a step of the axis is a step forward along the one it was split from, so bounds are linear in it."""
-    while isinstance(made_by := axis._made_by, Split):
-        if axis._number != made_by.inner:
-            return False
-        axis = schedule._all[made_by.axis]
-    return not isinstance(made_by, Align) and (access.stride(schedule._by_significance(axis)[-1]) or 0) > 0
+    whole = schedule._all[innermost_of(schedule, axis)[-1]]
+    if isinstance(whole._made_by, Split | Align):
+        return False
+    return (access.stride(schedule._by_significance(whole)[-1]) or 0) > 0
 
 
 def plan_tile(schedule: State, access: Access) -> SharedTile:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nvfpy.ir import algebra
+from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import Expr, Ref, Var
 from nvfpy.ir.kernel import (
     Assign,
@@ -23,7 +24,7 @@ class Transfers(Placement):
         tile = self.tiles[position]
         shared = self.at, self.atom, tile, value, self.buffers[value.tensor], self.thread
         if tile.dimensions:
-            return BulkTile(*shared, self.constant(self.product("cluster")) if self.is_common(value) else 1)
+            return BulkTile(*shared, constant(self.product("cluster")) if self.is_common(value) else 1)
         return (PanelCopy if tile.panel else TileCopy)(*shared, self.threads)
 
     def is_common(self, value: s.Value) -> bool:
