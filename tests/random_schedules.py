@@ -213,7 +213,9 @@ class Scheduler:
         random = self.random
         if s.reductions:
             self.attempt(s, "across_blocks", random.choice(("last_block", "second_kernel", "in_turn", "barrier")))
-            if self.chance(0.4):
+            if self.chance(0.15):
+                self.deal_out(s)
+            elif self.chance(0.4):
                 axis = random.choice([axis for axis in s.axes if axis.along] or s.axes or [None])
                 parts = self.attempt(s, "split", axis, parts=random.randint(2, 5), fixed=self.chance(0.5))
                 if parts:
@@ -244,6 +246,17 @@ class Scheduler:
             self.attempt(s, "reorder", *random.sample(s.axes, len(s.axes)))
         blocks, unrolled = extent(s, "block", "cluster"), extent(s, "unroll", "vector")
         return extent(s, "serial") <= MOST_STEPS and blocks <= MOST_BLOCKS and unrolled <= MOST_UNROLLED
+
+    def deal_out(self, s):
+        """What it takes to align an axis that a reduction runs across."""
+        access, width = self.random.choice(s.accesses), self.random.choice((2, 2, 4))
+        self.attempt(s, "across_blocks", "second_kernel")
+        for axis in s.axes:
+            if access.stride(axis) not in (0, 1):
+                self.attempt(s, "bind", self.attempt(s, "split", axis, width)[1], "block")
+        for axis in with_role(s, "serial"):
+            if shifted := self.attempt(s, "align", axis, access, width):
+                self.attempt(s, "vectorize", shifted, width)
 
     def give_role(self, s, axis, role):
         random = self.random
@@ -277,6 +290,10 @@ class Scheduler:
                 self.attempt(s, "alternate", axis)
             if self.chance(0.3):
                 self.attempt(s, "reverse", axis)
+        for load in s.loads:
+            if self.chance(0.25):
+                along = random.choice([None, *with_role(s, "serial")])
+                self.attempt(s, "prefetch", random.randint(1, 3), load, along=along)
         for request in (("magic_zero", "indices"), ("magic_zero", "values"), ("reuse_memory",), ("resident", 2)):
             if self.chance(0.2):
                 self.attempt(s, *request)

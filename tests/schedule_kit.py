@@ -72,6 +72,16 @@ def rotated(s, cluster=1):
     s.alternate(walk)
 
 
+def warps_take_stretches(s, outermost):
+    rows, row = s.axes
+    s.bind(rows, "block")
+    for role, size in (("thread", 32), ("unroll", 2), ("thread", 2)):
+        row, inner = s.split(row, size)
+        s.unroll(inner) if role == "unroll" else s.bind(inner, role)
+    if outermost != "serial":
+        s.bind(row, outermost)
+
+
 def both_sides_staged(s):
     walk = block_walks_rows(s)
     s.bind(walk, "block")
@@ -90,6 +100,8 @@ CASES = {
     "rotated cluster": (centre, ROWS, lambda s: rotated(s, cluster=2)),
     "scan": (running_sums, ROWS, block_walks_rows),
     "look back": (running_sums, ROWS, lambda s: blocks_share_rows(s, "last_block")),
+    "scan in stretches": (running_sums, ROWS[:, 3:], lambda s: warps_take_stretches(s, "serial")),
+    "look back in stretches": (running_sums, ROWS[:, 3:], lambda s: warps_take_stretches(s, "block")),
     "last block": (row_sums, ROWS, lambda s: blocks_share_rows(s, "last_block")),
     "in turn": (row_sums, ROWS, lambda s: blocks_share_rows(s, "in_turn")),
     "grid barrier": (centre, ROWS, lambda s: blocks_share_rows(s, "barrier")),

@@ -8,6 +8,7 @@ from nvfpy.errors import ArgumentError
 
 WARP = 32
 VECTOR_BYTES = 16
+LINE_BYTES = 128
 MAX_THREADS = 1024
 MAX_BLOCKS = 2**31 - 1
 MAX_PARAMETER_BYTES = 32764
@@ -26,6 +27,7 @@ class Gpu:
     threads_per_sm: int
     shared_bytes: int  # The most that one block may ask for.
     l2_bytes: int
+    bandwidth: int  # Of the memory, at its peak, in GB/s.
 
     @property
     def arch(self) -> str:
@@ -38,13 +40,13 @@ class Gpu:
 
 # A typical card of each generation, for planning without a GPU. A real device reports its own numbers.
 _TYPICAL = {
-    75: (40, 1024, 64 << 10, 4 << 20),
-    80: (108, 2048, 163 << 10, 40 << 20),
-    86: (84, 1536, 99 << 10, 6 << 20),
-    89: (128, 1536, 99 << 10, 72 << 20),
-    90: (132, 2048, 227 << 10, 50 << 20),
-    100: (148, 2048, 227 << 10, 126 << 20),
-    120: (170, 1536, 99 << 10, 96 << 20),
+    75: (40, 1024, 64 << 10, 4 << 20, 320),
+    80: (108, 2048, 163 << 10, 40 << 20, 1555),
+    86: (84, 1536, 99 << 10, 6 << 20, 936),
+    89: (128, 1536, 99 << 10, 72 << 20, 1008),
+    90: (132, 2048, 227 << 10, 50 << 20, 3352),
+    100: (148, 2048, 227 << 10, 126 << 20, 7672),
+    120: (170, 1536, 99 << 10, 96 << 20, 1792),
 }
 
 

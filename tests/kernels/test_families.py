@@ -13,9 +13,9 @@ from nvfpy.dtypes import dtype_of
 
 # A small second kernel adds up the blocks' column sums. A batch norm also applies its statistics in a third.
 KERNELS = {"layer_norm_backward": 2, "rms_norm_backward": 2, "batch_norm_relu": 3}
-# These move less than 16 bytes on one side, since the other is wider, or the rows are 30 floats long.
-NARROW_LOADS = {"sum_cols_narrow"}
-NARROW_STORES = {"quantize_blocks"}
+# These move 8 bytes at a time: the other side is wider, the rows are 30 floats long, or a stencil takes pairs.
+NARROW_LOADS = {"sum_cols_narrow", "stencil_2d"}
+NARROW_STORES = {"quantize_blocks", "stencil_2d"}
 ARCHES = ["sm_75", "sm_80", "sm_89", "sm_100", "sm_120"]
 
 
@@ -39,10 +39,16 @@ def test_each_workload_is_one_kernel_with_wide_accesses_and_no_spills(name, tmp_
     assert len(kernels) == KERNELS.get(name, 1)
     assert [kernel.spill_bytes for kernel in kernels] == [0] * len(kernels)
     assert "plain" not in at_full_size(name).explain()
-    wide = {access[:3] for access in global_accesses(kernels[0], tmp_path) if ".128" in access}
-    assert "LDG" in wide or name in NARROW_LOADS
-    if CASES[name][0] != "reduction" and name not in NARROW_STORES | {"batch_norm_relu"}:
-        assert "STG" in wide
+    found = " ".join(global_accesses(kernels[0], tmp_path))
+    assert f"LDG.E.{64 if name in NARROW_LOADS else 128}" in found
+    if CASES[name][0] != "reduction" and name != "batch_norm_relu":
+        assert f"STG.E.{64 if name in NARROW_STORES else 128}" in found
+
+
+@pytest.mark.parametrize("name", ["scale_shift_odd", "softmax_50257", "concat_uneven"])
+def test_beside_ragged_edges_whole_vectors_are_stored_whole(name, tmp_path):
+    stores = {each for each in global_accesses(at_full_size(name).kernels[0], tmp_path) if each.startswith("STG")}
+    assert stores <= {"STG.E.128", "STG.E.U16"}
 
 
 @pytest.mark.parametrize("arch", ARCHES)

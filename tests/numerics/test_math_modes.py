@@ -37,6 +37,31 @@ def test_a_long_softmax_takes_the_cheaper_exp_only_where_any_other_could():
     assert [is_cheap(half, math) for math in ("strict", "default")] == [False, True]
 
 
+def sum_of_exponentials(x):
+    return nv.sum(nv.exp(x - nv.max(x, axis=1, keepdims=True)), axis=1)
+
+
+@pytest.mark.parametrize("offset", [0, 1000, -1e6])
+def test_a_float32_sum_of_exponentials_is_as_accurate_as_with_the_librarys_exp(offset):
+    """Each row has two terms that count, so that nothing hides the error of the second."""
+    x = np.full((4001, 256), -np.inf, np.float32)
+    x[:, 0], x[:, 1], x[:, 2] = offset, offset - np.linspace(0, 20, len(x)), -3e38
+    sources = [nv.jit(sum_of_exponentials, math=math).lower(x).kernels[0].source for math in ("default", "strict")]
+    assert ["full_exp_of_gap" in source for source in sources] == [True, False]
+    expected = 1 + np.exp(x[:, 1].astype(float) - x[:, 0])
+    np.testing.assert_allclose(nv.jit(sum_of_exponentials)(x), expected, rtol=2 * 2.0**-23)
+
+
+def test_a_float32_loss_leaves_a_16_bit_gradient_its_cheaper_exp():
+    def with_gradient(x):
+        e = nv.exp(x - nv.max(x, axis=1, keepdims=True))
+        total = nv.sum(e, axis=1, keepdims=True)
+        return nv.log(total), half(e / total)
+
+    text = source(lambda a, _: with_gradient(a))
+    assert "exp_approx" in text and "full_exp_of_gap" in text and "expf" not in text
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_contracted_product_rounds_once(dtype):
     a, b, c = np.random.default_rng(0).standard_normal((3, 4000)).astype(dtype)

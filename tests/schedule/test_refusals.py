@@ -48,6 +48,22 @@ def threads_inside(s):
     return outer
 
 
+def prefetching(s):
+    s.prefetch(1, *s.loads, along=s.axes[1])
+    return s.axes[1]
+
+
+def column_sums(xp, x):
+    return xp.sum(x, axis=0)
+
+
+def dealt_out(s):
+    columns, rows = s.axes
+    s.across_blocks("second_kernel")
+    s.bind(s.split(rows, 4)[1], "block")
+    s.align(columns, *s.loads, 4)
+
+
 def unrolled(s):
     s.unroll(inner := halves(s)[1])
     return inner
@@ -75,6 +91,13 @@ def unrolled(s):
         (centre, unrolled, lambda s, inner: s.alternate(inner), "The serial axes are"),
         (row_sums, nothing, lambda s, row: s.circular_buffer(row, stages=1), "an int from 2 to 8"),
         (row_sums, nothing, lambda s, _: s.instrument("shuffles"), "choose from .*barriers"),
+        (row_sums, nothing, lambda s, _: s.prefetch(0, *s.loads), "give an int from 1"),
+        (row_sums, nothing, lambda s, _: s.prefetch(2), "then some of .*load of x"),
+        (row_sums, nothing, lambda s, _: s.prefetch(2, *s.stores), "only loads"),
+        (row_sums, unrolled, lambda s, inner: s.prefetch(2, *s.loads, along=inner), "already has a role"),
+        (row_sums, prefetching, lambda s, row: s.split(row, 2), "shape the loops first"),
+        (column_sums, nothing, lambda s, _: s.align(s.axes[0], *s.loads, 4), r"split each of \[j1\(8\)\] by 4"),
+        (column_sums, dealt_out, lambda s, _: s.across_blocks("last_block"), "only 'second_kernel' can combine"),
         (row_sums, nothing, lambda s, _: s.merge([]), "not one of the current axes"),
     ],
 )

@@ -215,3 +215,17 @@ def test_only_the_rows_own_maximum_makes_an_online_softmax(shift, monkeypatch):
     x = np.random.default_rng(0).standard_normal((40, 40))
     result = nv.jit(lambda x: nv.sum(nv.exp(x - shift(x)), axis=1))(x)
     np.testing.assert_allclose(result, np.exp(x - shift(x)).sum(axis=1))
+
+
+def test_rows_too_wide_for_column_sums_are_read_twice_and_no_more():
+    def backward(grad, x):
+        return grad - x * nv.sum(grad * x, axis=1, keepdims=True), nv.sum(grad * x, axis=0), nv.sum(grad, axis=0)
+
+    wide = nv.spec((128, 1 << 20), "float32")
+    program = nv.jit(backward).lower(wide, wide, arch="sm_90")
+    assert sum(stage.bytes_moved for stage in stages(program)) < 5.1 * 128 * 2**22
+    assert "need a second reading anyway" in program.explain()
+    grad, x = (whole_numbers(3, 70_001, seed=seed) for seed in range(2))
+    expected = grad - x * (grad * x).sum(1, keepdims=True), (grad * x).sum(0), grad.sum(0)
+    for got, wanted in zip(nv.jit(backward)(grad, x), expected, strict=True):
+        np.testing.assert_array_equal(got, wanted)

@@ -14,6 +14,18 @@ template <int Bytes> __device__ inline void load_vector(void* to, const void* fr
 //# store_vector
 template <int Bytes> __device__ inline void store_vector(void* to, const void* from) { *(Words<Bytes>*)to = *(const Words<Bytes>*)from; }
 
+//# store_global_16
+// Left to itself, the compiler may part a vector's words next to a branch, and store them one by one.
+__device__ inline void store_global_16(void* to, const void* from) {
+  const Words<16> words = *(const Words<16>*)from;
+#ifdef __CUDA_ARCH__
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+               "r"(words.word[0]), "r"(words.word[1]), "r"(words.word[2]), "r"(words.word[3]) : "memory");
+#else
+  *(Words<16>*)to = words;
+#endif
+}
+
 //# load_realigned
 // Elements `start` to `stop` of a vector at any offset. It reads only aligned vectors that hold one of them, so it
 // never touches another page.

@@ -106,6 +106,18 @@ __device__ inline float exp_of_gap(float x) {
 #endif
 }
 
+//# full_exp_of_gap
+// As close as the library's, in half the instructions. The product rounds down, and `lost` makes up for that.
+__device__ inline float full_exp_of_gap(float x) {
+#ifdef __CUDA_ARCH__
+  float power = __fmul_rd(x, 1.44269504f), lost = __saturatef(fmaf(power, -0.693147181f, x));
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return fmaf(power, lost, power);
+#else
+  return expf(x);
+#endif
+}
+
 //# falling_sigmoid
 // 1 / (1 + exp(x)). The quarters keep the reciprocal a normal number.
 __device__ inline float falling_sigmoid(float x) {
@@ -273,5 +285,27 @@ template <class T> __device__ inline T half_multiply(T a, T b) {
   return a;
 #else
   return convert<T>(convert<float>(a) * convert<float>(b));
+#endif
+}
+
+//# half_maximum
+template <class T> __device__ inline T half_maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if (is_brain_float<T>) asm("max.NaN.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  else asm("max.NaN.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  return a;
+#else
+  return convert<T>(maximum(convert<float>(a), convert<float>(b)));
+#endif
+}
+
+//# half_minimum
+template <class T> __device__ inline T half_minimum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if (is_brain_float<T>) asm("min.NaN.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  else asm("min.NaN.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  return a;
+#else
+  return convert<T>(minimum(convert<float>(a), convert<float>(b)));
 #endif
 }

@@ -9,6 +9,7 @@ from nvfpy.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from nvfpy.graph.nodes import Constant, Elementwise, Node, View
 from nvfpy.ir.ops import OPS
 
+_ARITHMETIC = ("add", "subtract", "multiply")
 _LARGEST = 65504.0  # That both formats reach.
 
 
@@ -16,10 +17,10 @@ def in_half_precision(rounded: Elementwise) -> Node | None:
     if rounded.op.name != "cast" or rounded.dtype not in (FLOAT16, BFLOAT16):
         return None
     (wide,) = rounded.operands
-    if not isinstance(wide, Elementwise) or wide.dtype is not FLOAT32 or not (op := OPS.get(f"half_{wide.op.name}")):
+    if not isinstance(wide, Elementwise) or wide.dtype is not FLOAT32 or wide.op.name not in _ARITHMETIC:
         return None
     left, right = (_before_widening(operand, rounded.dtype) for operand in wide.operands)
-    return evolve(rounded, op=op, operands=(left, right)) if left and right else None
+    return evolve(rounded, op=OPS[f"half_{wide.op.name}"], operands=(left, right)) if left and right else None
 
 
 def _before_widening(node: Node, dtype: DType) -> Node | None:

@@ -1,7 +1,7 @@
 """The liberties that `math=` allows. They are taken before the graph is cut, so results never depend on fusion."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import permutations
 from math import inf
 from typing import Literal
@@ -150,7 +150,7 @@ def _count_uses(graph: Graph) -> Counter[Node]:
     return uses
 
 
-def need_full_precision(graph: Graph, math: Math) -> set[Node]:
+def need_full_precision(graph: Graph, math: Math, apart_from: Container[Node] = ()) -> set[Node]:
     """By default, the nodes that reach a wide output, or pass through a jump, before rounding to a narrow float."""
     if math != "default":
         return set(graph.nodes if math == "strict" else ())
@@ -165,6 +165,6 @@ def need_full_precision(graph: Graph, math: Math) -> set[Node]:
             smooth = node.combiner.continuous
         else:
             smooth = isinstance(node, View | Concat | Update | Gather | Result)
-        if not smooth or (node in exact and not node.dtype.is_narrow_float):
+        if node not in apart_from and (not smooth or (node in exact and not node.dtype.is_narrow_float)):
             exact.update(node.operands)
     return exact

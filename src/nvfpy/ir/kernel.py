@@ -49,6 +49,13 @@ class Prefetch(NamedTuple):
     common: bool = False  # Whether all blocks of a cluster load the same.
 
 
+class Hint(NamedTuple):
+    """Asks that the L2 cache fetch what a load reads `steps` later: iterations of `loop`, or if it is None, blocks."""
+
+    loop: Var | None
+    steps: int
+
+
 @frozen(eq=False, repr=False)
 class Statement:
     def __repr__(self) -> str:
@@ -86,6 +93,15 @@ class Load(Statement):
     origin: Origin = NOWHERE
     prefetch: Prefetch | None = None
     zeros: bool = False
+    hint: Hint | None = None
+
+
+@frozen(eq=False, repr=False)
+class CacheHint(Statement):
+    """Start to fetch the line that holds an element of global memory into the L2 cache. No thread can tell."""
+
+    source: Ref
+    mask: Mask = ()
 
 
 @frozen(eq=False, repr=False)

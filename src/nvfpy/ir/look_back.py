@@ -2,7 +2,7 @@
 
 Every block publishes its own state. Blocks form fixed spans, and the last of each publishes the running state too. A
 block combines a running state with the states of all blocks since, always in the same tree. It takes the running
-state from a whole span further back than it could, which has long been there, so that no block waits on a chain.
+state from a whole span further back than it could, which is usually there, so that blocks seldom wait on a chain.
 A state travels in 64-bit words that are zero until written: 32 bits of it, and a flag. So no fence is needed.
 """
 
@@ -35,7 +35,6 @@ from nvfpy.ir.kernel import (
 )
 from nvfpy.ir.ops import Op
 
-_WORDS_IN_FLIGHT = 4  # For each thread. They set the span, which should exceed the blocks that run at once.
 _FLAG, _HALF = Const(1 << 32, UINT64), Const(32, UINT64)
 _UNSIGNED = {4: UINT32, 8: UINT64}
 
@@ -79,8 +78,7 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
     count = constant(partial.state[0].size)
     per_element = sum(1 + (dtype.itemsize == 8) for dtype in combiner.dtypes)
     per_entry = count * per_element
-    turns = max(_WORDS_IN_FLIGHT // per_entry, 1)
-    span = kernel.threads * turns // 2
+    span = kernel.threads // 2  # Each thread fetches one state.
     each_row = crew.parts + algebra.ceil_divide(crew.parts, span)
     board = Buffer("published", UINT64, "global", crew.groups * each_row * per_entry, "semaphore")
     own_states, running_states = crew.group * each_row, crew.group * each_row + crew.parts
@@ -90,29 +88,22 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
         words = [word for element in range(count) for part in partial.state for word in _words(part[element])]
         return [Store(board[entry * per_entry + at], word, mask, order="relaxed") for at, word in enumerate(words)]
 
-    # Place 0 is the running state before `since`, and place p the state of block `since` + p - 1.
+    # Thread 0 takes the running state before `since`, and thread t the state of block `since` + t - 1.
     since = (crew.part // span - 1) * span
-    fetched = Buffer("fetched", UINT64, "register", as_expr(turns * per_entry))
+    entry, needed = Var("entry"), Var("needed", BOOL)
+    chosen = call("where", first, running_states + crew.part // span - 2, own_states + since + thread - 1)
+    exists = algebra.all_of([algebra.less(0, since + thread), algebra.less_equal(since + thread, crew.part)])
+    fetched = Buffer("fetched", UINT64, "register", as_expr(per_entry))
 
-    def each_word(turn: Expr, access: Callable[[Ref, Ref, Mask], Statement]) -> list[Statement]:
-        place = turn * kernel.threads + thread if combiner.commutative else thread * turns + turn
-        entry, needed = Var("entry"), Var("needed", BOOL)
-        running, own = running_states + crew.part // span - 2, own_states + since + place - 1
-        exists = algebra.all_of([algebra.less(0, since + place), algebra.less_equal(since + place, crew.part)])
+    def each_word(access: Callable[[Ref, Ref, Mask], Statement]) -> list[Statement]:
+        return repeat("word", per_entry, lambda at: [access(fetched[at], board[entry * per_entry + at], (needed,))])
 
-        def one(at: Expr) -> list[Statement]:
-            return [access(fetched[turn * per_entry + at], board[entry * per_entry + at], (needed,))]
-
-        chosen = call("where", algebra.equal(place, 0), running, own)
-        return [Assign(entry, chosen), Assign(needed, exists), *repeat("word", per_entry, one)]
-
-    def take(turn: Expr, element: Expr) -> list[Statement]:
-        words: list[Ref] = [fetched[turn * per_entry + element * per_element + at] for at in range(per_element)]
-        other = [Var("part", dtype) for dtype in combiner.dtypes]
-        before, arrived = elements(partial.before, element), call("not_equal", words[0], Const(0, UINT64))
+    def take(element: Expr) -> list[Statement]:
+        words: list[Ref] = [fetched[element * per_element + at] for at in range(per_element)]
+        before = elements(partial.before, element)
         return [
-            *map(Assign, other, _from_words(combiner.dtypes, words)),
-            *update(before, combiner.merge, *before, *other, mask=(arrived,)),
+            *assign_all(before, combiner.identity),
+            *assign_all(before, _from_words(combiner.dtypes, words), (needed,)),
         ]
 
     def include_own(element: Expr) -> list[Statement]:
@@ -125,10 +116,11 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
     unread = call("bitwise_or", ends_span, algebra.equal(crew.part, crew.parts - 1))
     body = (
         *publish(own_states + crew.part, first),
-        *repeat("turn", turns, lambda turn: each_word(turn, _fetch)),
-        *repeat("turn", turns, lambda turn: each_word(turn, Poll)),
-        *repeat("e", count, lambda e: assign_all(elements(partial.before, e), combiner.identity)),
-        *repeat("turn", turns, lambda turn: repeat("e", count, lambda e: take(turn, e))),
+        Assign(entry, chosen),
+        Assign(needed, exists),
+        *each_word(_fetch),
+        *each_word(Poll),
+        *repeat("e", count, take),
         *all_reduce(team, [Partial(combiner, partial.before)]),
         *[Barrier()] * (team.members == 1),  # Else the exchange has one. All have read before one says so.
         *repeat("e", count, include_own),

@@ -83,7 +83,7 @@ _op("subtract", {"f": "{0} - {1}", "iu": _wrapping("-")}, np.subtract, continuou
 _op("multiply", {"fx": "{0} * {1}", "iu": _wrapping("*"), "b": "{0} && {1}"}, np.multiply, continuous=True)
 _op("divide", {"f": "{0} / {1}"}, np.divide, cost=10, continuous=True)
 _op("fma", {"f": "fma{f}({0}, {1}, {2})"}, numerics.fma, continuous=True)
-for _name in ("add", "subtract", "multiply"):  # On float16 and bfloat16 themselves.
+for _name in ("add", "subtract", "multiply", "maximum", "minimum"):  # On float16 and bfloat16 themselves.
     _op(f"half_{_name}", {"f": f"half_{_name}({{0}}, {{1}})"}, getattr(np, _name), continuous=True)
 _op("negative", {"f": "-{0}", "iu": "({T})(0 - ({U}){0})"}, np.negative, continuous=True)
 _op("abs", {"f": "fabs{f}({0})", "i": "wrapping_abs({0})", "ub": "{0}"}, np.abs, continuous=True)
@@ -143,6 +143,7 @@ _op("count_reciprocal", {"f": "count_reciprocal({0})"}, np.reciprocal)  # Of a n
 APPROXIMATIONS = {FLOAT32: {OPS[name]: OPS[f"{name}_approx"] for name in ("exp", "divide", "sqrt", "tanh")}}
 
 _op("exp_of_gap", {"f": "exp_of_gap({0})"}, np.exp, cost=2)  # Of a float32 <= 0, to a unit of 1 rather than of itself.
+_op("full_exp_of_gap", {"f": "full_exp_of_gap({0})"}, np.exp, cost=4)  # The same, to a few units of itself.
 _op("divide_in_range", {"f": "divide_in_range({0}, {1})"}, numerics.divide_in_range, cost=3)  # See `passes.unroll`.
 
 # Word `lane` of the Philox 4x32-10 block with this key and counter: (seed, offset, block, lane).

@@ -49,7 +49,7 @@ def marked_with_their_inputs(loop: For) -> list[tuple[Loops, Load | Assign]]:
     marked = _marked(loop)
     if len(marked_loads(loop)) == len(marked):  # Nearly always, and the graph is costly.
         return list(marked)
-    around = {s: loops for s, loops in _unconditional(loop.body, ()) if not isinstance(s, For) or s.kind == "serial"}
+    around = {s: loops for s, loops in unconditional(loop.body, ()) if not isinstance(s, For) or s.kind == "serial"}
     body = tuple(around)
     graph = dependence_graph(body, in_loop=True)
     found: dict[int, Load | Assign] = {}
@@ -74,7 +74,7 @@ def marked_with_their_inputs(loop: For) -> list[tuple[Loops, Load | Assign]]:
 
 def _marked(loop: For) -> list[tuple[Loops, Load]]:
     marked = [s for s in walk(loop) if isinstance(s, Load) and s.prefetch and s.prefetch.loop is loop.index]
-    around = dict(_unconditional(loop.body, ())) if marked else {}
+    around = dict(unconditional(loop.body, ())) if marked else {}
     for load in marked:
         if load not in around or load.order != "plain":
             raise ScheduleError(
@@ -102,11 +102,12 @@ def _feeds(writer: Load | Assign, reader: Statement, around: Mapping[Statement, 
     )
 
 
-def _unconditional(body: Body, loops: Loops) -> Iterator[tuple[Statement, Loops]]:
+def unconditional(body: Body, loops: Loops) -> Iterator[tuple[Statement, Loops]]:
+    """The statements outside branches and serial loops, each with its unrolled loops."""
     for statement in body:
         yield statement, loops
         if isinstance(statement, For) and statement.kind != "serial":
-            yield from _unconditional(statement.body, (*loops, statement))
+            yield from unconditional(statement.body, (*loops, statement))
 
 
 def replaced(body: Body, replacements: Mapping[Statement, Sequence[Statement]]) -> Body:

@@ -15,7 +15,19 @@ from nvfpy.ir.bulk import (
 )
 from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Ref, call, cast
-from nvfpy.ir.kernel import NOWHERE, Asm, AsyncCommit, AsyncCopy, AsyncWait, Barrier, Clock, KernelIR, Statement, Store
+from nvfpy.ir.kernel import (
+    NOWHERE,
+    Asm,
+    AsyncCommit,
+    AsyncCopy,
+    AsyncWait,
+    Barrier,
+    CacheHint,
+    Clock,
+    KernelIR,
+    Statement,
+    Store,
+)
 from nvfpy.ir.matrices import GroupMma, MatrixFence, MatrixLoad, Mma, Operand
 
 _CLUSTER_BARRIERS = {
@@ -90,6 +102,8 @@ def _of_work(statement: Statement, kernel: KernelIR) -> Asm | None:
             ]
             lines.append(f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{kind} [to], %2, [mail];")
             return Asm(_scoped(*lines), target, barrier, (value, cast(rank, INT32)))
+        case CacheHint(source):
+            return Asm("prefetch.global.L2 [%0];", source=source, clobbers_memory=False)
         case Clock(target):
             return Asm("mov.u64 %0, %%clock64;", target)
         case SetRegisters(count, gains):

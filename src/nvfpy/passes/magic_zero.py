@@ -25,7 +25,7 @@ from attrs import evolve
 
 from nvfpy.dtypes import INDEX, UINT32
 from nvfpy.ir.dependence import Storage, effects_of
-from nvfpy.ir.expr import ZERO, Buffer, Const, Expr, Param, Ref, Var, array, call
+from nvfpy.ir.expr import ZERO, Buffer, Call, Const, Expr, Param, Ref, Var, array, call
 from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, Disguise, For, If, KernelIR, Load, Move, Shuffle, Statement
 from nvfpy.ir.traverse import map_bodies, map_expressions, mentioned, walk
 
@@ -99,7 +99,7 @@ def _on_values(kernel: KernelIR) -> KernelIR:
                 if buffer in writes:
                     filled.add(buffer)
                     in_this_pass.discard(buffer)
-                elif buffer in reads:
+                elif buffer in reads and not _only_compares(statement):
                     in_this_pass.add(buffer)
                     if buffer in seen:
                         shifted = call("bitwise_right_shift", zero, Const(next(shifts) % 32, UINT32))
@@ -109,6 +109,12 @@ def _on_values(kernel: KernelIR) -> KernelIR:
         return tuple(result)
 
     return map_bodies(kernel, lambda body: disguise(body, set()))
+
+
+def _only_compares(nest: Statement) -> bool:
+    """Whether it unpacks nothing, as after `half_extremes`."""
+    values = [each.value for each in walk(nest) if isinstance(each, Assign) and isinstance(each.value, Call)]
+    return any(value.op.name in ("half_maximum", "half_minimum") for value in values)
 
 
 def _accumulators(nest: Statement) -> set[Storage]:

@@ -4,10 +4,12 @@ from functools import cache
 
 from nvfpy.passes.allocation import allocation
 from nvfpy.passes.alternate_buffers import alternate_buffers
+from nvfpy.passes.cache_hints import cache_hints
 from nvfpy.passes.circular_buffer import circular_buffer
 from nvfpy.passes.cleanup import cleanup
 from nvfpy.passes.cluster_messages import cluster_messages
 from nvfpy.passes.grid_serialization import grid_serialization
+from nvfpy.passes.half_extremes import half_extremes
 from nvfpy.passes.hoist_scalars import hoist_scalars
 from nvfpy.passes.indexing import indexing
 from nvfpy.passes.inline_ptx import inline_ptx
@@ -35,6 +37,20 @@ def default() -> Pipeline:
         (
             Pass("validate", validate, optional=True),
             Pass("loop_nests", loop_nests, after={"validate": "it assumes a legal schedule"}, promises="nested"),
+            Pass(
+                "cache_hints",
+                cache_hints,
+                after={"loop_nests": "it copies the loops around loads"},
+                before={"reductions": "they may renumber the blocks"},
+                optional=True,
+            ),
+            Pass(
+                "half_extremes",
+                half_extremes,
+                after={"loop_nests": "it looks for whole nests"},
+                before={"allocation": "it brings registers"},
+                optional=True,
+            ),
             Pass(
                 "grid_serialization",
                 grid_serialization,

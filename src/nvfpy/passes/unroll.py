@@ -31,7 +31,7 @@ from nvfpy.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, array, as_expr,
 from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, For, If, KernelIR, Load, Shuffle, Statement
 from nvfpy.ir.traverse import body_fields, map_all_expressions, map_bodies, rewrite, rewrite_body, walk
 
-_MIN_PEELED = 4
+_FEW_STEPS = 3  # Up to these are peeled even if none is free of guards, since each then has only its own.
 _LEAST_QUOTIENT = Const(2.0**-60, FLOAT32)
 _NARROW_BYTES = 2  # Wider results take long enough to store that their branches hide.
 _MIN_SHARING = 8  # Elements for each divisor. Fewer do not pay for the second copy of the loop.
@@ -82,7 +82,7 @@ def _divide_optimistically(loops: tuple[For, ...]) -> list[Statement] | None:
 
 def _peel_edges(loop: Statement) -> list[Statement] | None:
     """Give the steps in which guards are known to hold a loop of their own."""
-    if not isinstance(loop, For) or loop.kind != "unroll" or (steps := constant(loop.extent)) < _MIN_PEELED:
+    if not isinstance(loop, For) or loop.kind != "unroll" or (steps := constant(loop.extent)) < 2:
         return None
     guards = {guard for statement in walk(loop) for guard in getattr(statement, "mask", ()) if loop.index in guard.uses}
     start, stop = 0, steps
@@ -93,7 +93,7 @@ def _peel_edges(loop: Statement) -> list[Statement] | None:
                 stop = min(stop, int(least // -step) + 1)
             elif step > 0 and least >= -step:
                 start = max(start, int(least < 0))
-    if stop - start == steps or 2 * (stop - start) < steps:
+    if stop - start == steps or stop < start or (2 * (stop - start) < steps and steps > _FEW_STEPS):
         return None
 
     def steps_from(first: int, count: int) -> Statement:
@@ -110,10 +110,10 @@ def _without_true_guards(statement: Statement) -> Statement | None:
 
 
 def _most_warps_diverge(guard: Expr) -> bool:
-    """Whether the row is no wider than a warp, so that every warp has an edge, and would take both paths."""
+    """Whether the row is no wider than two warps, so that every warp has an edge, and would take both paths."""
     room = algebra.margin(guard)
     spans = [algebra.bounds(term)[1] for term, _ in algebra.terms_of(room)[0]] if room is not None else []
-    return max((span for span in spans if span < inf), default=inf) < WARP
+    return max((span for span in spans if span < inf), default=inf) < 2 * WARP
 
 
 def _split(loop: Statement) -> Statement | None:

@@ -128,6 +128,7 @@ def gpu_of(index: int) -> Gpu:
         attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         attribute("L2_CACHE_SIZE"),
+        2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8_000_000,  # From kHz and bits.
     )
 
 

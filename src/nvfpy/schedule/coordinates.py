@@ -50,6 +50,8 @@ class Space:
                     old, new = [axis], [shifted]
             self.used_by.update(dict.fromkeys(old, transform))
             self.made_by.update(dict.fromkeys(new, transform))
+        dealt = {axis for each in recipe.transforms if isinstance(each, Align) for axis in each.dealt}
+        self.dealt = {each.axis: each for each in recipe.transforms if isinstance(each, Split) and each.axis in dealt}
         for axis in recipe.tight:
             self._note_floors(axis)
         self.variables: dict[int, Var] = {}
@@ -99,7 +101,7 @@ class Space:
         """`axes`, and those that shift an aligned one among them."""
         for transform in self.recipe.transforms:
             if isinstance(transform, Align) and axes >> transform.axis & 1:
-                axes |= sum(1 << atom for atom, _ in transform.at.terms if isinstance(atom, int))
+                axes |= transform.varies_with
         return axes
 
     def leaves(self, axes: int, *roles: str) -> list[Leaf]:
@@ -149,7 +151,14 @@ class Coordinates:
                 if transform.slow in terms and transform.fast in terms:
                     del terms[transform.slow]
                     terms[transform.axis] = terms.pop(transform.fast)
-        index, strides = [self.atom(atom) for atom in terms], list(terms.values())
+        index, strides = [], []
+        for atom, stride in terms.items():
+            if isinstance(atom, int) and (split := space.dealt.get(atom)):  # Shows that whole turns keep the alignment.
+                index += [self.axis(split.outer) * stride, self.axis(split.inner)]
+                strides += [space.extents[split.inner], stride]
+            else:
+                index.append(self.atom(atom))
+                strides.append(stride)
         if at.offset != 0 or not index:
             index.append(self.space.size(at.offset, "offset"))
             strides.append(ONE)
@@ -197,6 +206,16 @@ class Coordinates:
             if overshoots or isinstance(transform, Align):
                 found.append(algebra.less(self.axis(transform.axis), space.extents[transform.axis]))
         return algebra.conditions(found)
+
+    def bounds_before_the_end(self, row: int) -> Mask:
+        """The bounds of a row over the axes `row`, but for those that fail only after its last element."""
+        space, ends = self.space, set()
+        for axis in (axis for axis, roots in space.roots.items() if roots == row):
+            made_by = space.made_by.get(axis)
+            if not isinstance(made_by, Split) or (axis == made_by.outer and made_by.axis in ends):
+                ends.add(axis)
+        last = {algebra.less(self.axis(axis), space.extents[axis]) for axis in ends}
+        return tuple(guard for guard in self.bounds(row) if guard not in last)
 
     def bounds_below(self, tops: Collection[int]) -> Mask:
         """What must hold for the leaves that these axes were split into to name each of their values only once."""

@@ -71,6 +71,7 @@ class _Emitter(MatrixProducts, Regrouper):
         per_element = [
             at for at, write in writes.items() if at not in after_rows and (write.axes & along or not has_rows)
         ]
+        per_row = [at for at in writes if at not in after_rows and at not in per_element]
         last = max([ready[at] for at in (*folds, *per_element)], default=0)
         read = {value.tensor for value in values if isinstance(value, s.Read)}
         for at in per_element:
@@ -89,6 +90,11 @@ class _Emitter(MatrixProducts, Regrouper):
             # A row's own few loads go out with its first ones, rather than holding up the block at its end.
             kept += [at for at in of_the_row if ready[at] == number]
             self.compute([at for at in kept if at not in after_rows])
+            # A row's own results leave as soon as they can, and free their registers for the pass that follows.
+            if early := [at for at in per_row if 0 < ready[at] == number and writes[at].tensor not in read]:
+                self.compute(early)
+                self.start_afresh()
+                per_row = [at for at in per_row if at not in early]
             depth = self.open(along=True)
             goals = [at for at in (*folds, *per_element) if ready[at] == number]
             self.compute(goals)
@@ -102,7 +108,7 @@ class _Emitter(MatrixProducts, Regrouper):
         if self.recipe.regrouping:
             self.compute([self.recipe.regrouping.value])
             self.regroup(self.recipe.regrouping)
-        self.compute([at for at in writes if at not in after_rows and at not in per_element])
+        self.compute(per_row)
         self.close(0)
         self.exchange([at for at, fold in folds.items() if fold.over != along])
         self.compute([at for at in writes if at in after_rows])

@@ -12,7 +12,7 @@ from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.schedule import rules
 from nvfpy.schedule.footprint import check_shared_memory
 from nvfpy.schedule.panel_plans import plan_tiles
-from nvfpy.schedule.recipe import TILE, Ahead, Align, Leaf, Merge, Recipe, Split
+from nvfpy.schedule.recipe import TILE, Ahead, Align, Hinted, Leaf, Merge, Recipe, Split
 from nvfpy.schedule.regrouping import plan_regrouping
 from nvfpy.schedule.second_kernel import split_at_reductions
 from nvfpy.schedule.state import State
@@ -45,6 +45,7 @@ def finish(schedule: State, family: str) -> ScheduledStage:
         raise ScheduleError("a product on tensor cores, or regrouped, is finished in its own kernel; use 'in_turn'")
     if method == "second_kernel":
         stage, follow_up = split_at_reductions(stage, shared[0].along, prod(axis.extent for axis in shared))
+    implied = ["grid_serialization"] * (method == "in_turn") + ["cache_hints"] * bool(schedule._hints)
     recipe = Recipe(
         stage.structure,
         schedule.gpu,
@@ -57,13 +58,14 @@ def finish(schedule: State, family: str) -> ScheduledStage:
         tuple([axis._number for axis in dict.fromkeys(schedule._factored)]),
         method,
         schedule._resident_blocks,
-        frozenset([*schedule._requests, *["grid_serialization"] * (method == "in_turn")]),
+        frozenset([*schedule._requests, *implied]),
         tuple([Ahead(load._value, axis._number, stages) for load, (axis, stages) in schedule._ahead.items()]),
         tuple([axis._number for axis in dict.fromkeys(schedule._alternating)]),
         tuple(schedule._tight),
         tuple([axis._number for axis in dict.fromkeys(schedule._backwards)]),
         schedule._matrix,
         plan_regrouping(schedule) if "regroup" in schedule._requests else None,
+        tuple([Hinted(load._value, a._number if a else None, steps) for load, (a, steps) in schedule._hints.items()]),
     )
     check_shared_memory(schedule, recipe)
     waits = method == "barrier" or (bool(shared) and any(reduction.is_scan for reduction in schedule.reductions))

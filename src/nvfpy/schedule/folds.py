@@ -8,8 +8,9 @@ from functools import reduce
 from attrs import evolve
 
 from nvfpy.dtypes import DType
+from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant
-from nvfpy.ir.expr import Buffer, Expr, Ref, Var, array
+from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, array, substitute
 from nvfpy.ir.kernel import (
     Accumulate,
     Assign,
@@ -20,7 +21,7 @@ from nvfpy.ir.kernel import (
 )
 from nvfpy.schedule.placement import Placement
 from nvfpy.schedule.recipe import PARALLEL, TILE, Leaf, Merge
-from nvfpy.schedule.statements import Step
+from nvfpy.schedule.statements import LOADS, Step
 from nvfpy.segment import stage as s
 
 
@@ -40,9 +41,8 @@ class Folds(Placement):
         apart = [leaf for leaf in self.over(fold, *TILE) if leaf.axis in self.recipe.factored]
         over = tuple(self.space.variables[leaf.axis] for leaf in self.over(fold, "serial", *TILE) if leaf not in apart)
         name = fold.origin.name or fold.combiner.family
-        state = self.states[position] = self.registers(
-            name, fold.combiner.dtypes, self.tile(fold.axes) + self.steps(apart)
-        )
+        tile = self.tile(fold.axes) + self.steps(apart)
+        state = self.states[position] = self.registers(name, fold.combiner.dtypes, tile)
         combiner = fold.combiner
         if combiner.sweeps and not apart and self.over(fold, *TILE):
             self.sweep_twice(fold, operands, wave, tuple(state))
@@ -50,14 +50,27 @@ class Folds(Placement):
         if combiner.rising_step and self.meets_positions_in_order(fold):
             combiner = evolve(combiner, step=combiner.rising_step)
         step = Accumulate(state, combiner, operands, over, self.counted(fold), origin=fold.origin)
+        if self.over(fold, "serial"):
+            self.share_counts(step, tile, wave)
         self.region.add(step, self.tile(self.everything), wave)
+
+    def share_counts(self, step: Accumulate, tile: list[Step], wave: int) -> None:
+        """A part that no element enters, like Welford's count, is the same in all states that have one guard.
+
+        Told so in each iteration, the CUDA compiler keeps just one.
+        """
+        first = {each.var: ZERO for each in tile if all(algebra.is_uniform(guard, each.var) for guard in step.mask)}
+        for part, old, new in zip(step.state, step.combiner.step.params, step.combiner.step.results):
+            if first and new.uses == {old}:
+                self.region.add(Assign(part, substitute(part, first)), tile, wave, LOADS)
 
     def counted(self, fold: s.Fold) -> Mask:
         """Which elements count. Rows past the last need no guard, since their results are never stored."""
         if self.is_product:  # Its factors are zeros past their edges.
             return ()
         crossed = any(isinstance(other, s.Fold) and other.over != fold.over for other in self.values)
-        return self.at.bounds(self.everything if crossed else fold.over)  # One guard then serves both directions.
+        # One guard then serves both directions, unless it is a costly one, for a ragged edge.
+        return self.at.bounds(self.everything if crossed and not self.space.dealt else fold.over)
 
     def sweep_twice(self, fold: s.Fold, operands: tuple[Expr, ...], wave: int, state: tuple[Ref, ...]) -> None:
         """Find the state of a thread's tile in two sweeps, then merge it with that of its earlier tiles."""
@@ -134,7 +147,9 @@ class Folds(Placement):
         """Each thread scans its runs of neighbours; then what precedes each run is found and put in front of it."""
         combiner, region, origin = fold.combiner, self.region, fold.origin
         leaves, threads = self.over(fold, *TILE), self.over(fold, "thread")
-        between = [leaf for leaf in leaves if threads and self.outranks(leaf, threads[0])]
+        between = [leaf for leaf in leaves if threads and self.outranks(leaf, threads[-1])]
+        groups = [leaf for leaf in threads if between and self.outranks(leaf, between[0])]
+        threads = threads[len(groups) :]
         kept = self.tile(fold.axes & ~fold.over)
         runs, within = kept + self.steps(between), self.steps([leaf for leaf in leaves if leaf not in between])
 
@@ -147,35 +162,47 @@ class Folds(Placement):
         region.flush()
         run = self.registers("run", combiner.dtypes, runs)
         steps = tuple(step.var for step in within)
-        region.add(
-            Accumulate(run, combiner, operands, steps, self.at.bounds(self.everything), origin=origin), runs + within
-        )
+        counted = self.at.bounds_before_the_end(fold.over)  # What follows the end reaches no result.
+        region.add(Accumulate(run, combiner, operands, steps, counted, origin=origin), runs + within)
         result: Sequence[Expr] = snapshot("so_far", run, runs + within)
         region.flush()
         ahead: list[Sequence[Expr]] = []  # The states of what precedes a run, the nearest first.
-        if threads:
-            before = self.registers("before", combiner.dtypes, runs)
-            self.communicate([Partial(combiner, _buffers(run), _buffers(before))], threads)
+
+        def exchange(total: Sequence[Ref], tile: list[Step], among: list[Leaf]) -> None:
+            before = self.registers("before", combiner.dtypes, tile)
+            self.communicate([Partial(combiner, _buffers(total), _buffers(before))], among)
             ahead.append(before)
-        serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
-        if between or serial or blocks:
+
+        def carry_along(total: Sequence[Ref], tile: list[Step], loops: list[Leaf]) -> Sequence[Ref]:
             carry = self.registers("carry", combiner.dtypes, kept)
-            over = tuple(self.space.variables[leaf.axis] for leaf in serial + between)
-            start = Accumulate(carry, combiner, (), over, merges=True, origin=origin)
-            region.add(start, runs)
-            carried = snapshot("carried", carry, runs)
-            region.add(Accumulate(carry, combiner, run, over, merges=True, origin=origin), runs)
+            over = tuple(self.space.variables[leaf.axis] for leaf in loops)
+            region.add(Accumulate(carry, combiner, (), over, merges=True, origin=origin), tile)
+            ahead.append(snapshot("carried", carry, tile))
+            region.add(Accumulate(carry, combiner, tuple(total), over, merges=True, origin=origin), tile)
             region.flush()
-            ahead.append(carried)
-            if blocks:
-                earlier = self.registers("earlier", combiner.dtypes, kept)
-                self.communicate([Partial(combiner, _buffers(carry), _buffers(earlier))], blocks)
-                ahead.append(earlier)
-        self.start_afresh()
-        if ahead:
-            prefix = reduce(lambda nearer, further: combiner.merge(*further, *nearer), ahead)
-            result = combiner.merge(*snapshot("prefix", prefix, runs), *result)
-        self.states[position] = snapshot(origin.name or combiner.family, result, self.tile(self.everything))
+            return carry
+
+        def put_in_front(states: Sequence[Expr], name: str) -> Sequence[Expr]:
+            self.start_afresh()
+            if ahead:
+                prefix = reduce(lambda nearer, further: combiner.merge(*further, *nearer), ahead)
+                states = combiner.merge(*snapshot("prefix", prefix, runs), *states)
+            ahead.clear()
+            return snapshot(name, states, self.tile(self.everything))
+
+        if threads:
+            exchange(run, runs, threads)
+        total: Sequence[Ref] = run
+        serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
+        if groups:
+            exchange(total := carry_along(total, runs, between), kept, groups)
+            total = carry_along(total, kept, serial) if serial else total
+        elif between or serial or blocks:
+            total = carry_along(total, runs, serial + between)
+        if blocks:  # While it waits for the others, a block holds nothing but its own results.
+            result = put_in_front(result, "within")
+            exchange(total, kept, blocks)
+        self.states[position] = put_in_front(result, origin.name or combiner.family)
 
     def outranks(self, leaf: Leaf, other: Leaf) -> bool:
         """Whether a step of `leaf` moves further along the row than one of `other`."""

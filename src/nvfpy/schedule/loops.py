@@ -134,10 +134,16 @@ class Loops(State):
             raise ScheduleError(f"cannot align {axis} to the {access}: it must be an unsplit axis with stride 1 there")
         if any(isinstance(transform, Align) for transform in self._transforms):
             raise ScheduleError(f"cannot align {axis}: a schedule can align only one axis")
-        if any(reduction.along != axis.along for reduction in self.reductions):
-            raise ScheduleError(f"cannot align {axis}: a reduction runs across it, and needs its rows to line up")
         self._require_width(width, axis)
-        align = Align(axis._number, len(self._all), access._at, width)
+        others = [self._all[atom] for atom, _ in access._at.terms if isinstance(atom, int) and atom != axis._number]
+        dealt = tuple(other._number for other in others if other.role != "block")
+        by_block = bool(dealt) and all(self._is_dealt_to_blocks(self._all[number], width) for number in dealt)
+        if rules.is_crossed(self, axis) and not (by_block and self._grid_method == "second_kernel"):
+            raise ScheduleError(
+                f"cannot align {axis}: a reduction runs across it, and needs its rows to line up. They do if you first "
+                f"call across_blocks('second_kernel'), split each of {others} by {width} and bind the inner to blocks"
+            )
+        align = Align(axis._number, len(self._all), access._at, width, by_block, dealt * by_block)
         shifted = self._new_axis(
             axis.name + "a", axis.extent + width - 1, axis.along, axis._roots, axis._constant, align
         )
@@ -146,6 +152,13 @@ class Loops(State):
                 strides[shifted._number] = strides.pop(axis._number)
         self._replace([axis], [shifted], align)
         return shifted
+
+    def _is_dealt_to_blocks(self, axis: Axis, width: int) -> bool:
+        """Whether the steps that a block takes along the axis are all a multiple of `width` apart."""
+        match axis._used_by:
+            case Split(_, _, inner, int(size), True):
+                return size % width == 0 and self._all[inner].role == "block"
+        return False
 
     # Giving loops their roles.
 
@@ -200,7 +213,7 @@ class Loops(State):
 
     def _require_free(self, axis: Axis, verb: str) -> None:
         self._require_serial(axis, verb)
-        if axis in self._alternating or any(axis is loop for loop, _ in self._ahead.values()):
+        if axis in self._alternating or any(axis is loop for loop, _ in (*self._ahead.values(), *self._hints.values())):
             raise ScheduleError(f"cannot {verb} {axis}: its iterations already overlap; shape the loops first")
         if axis in self._backwards:
             raise ScheduleError(f"cannot {verb} {axis}: it is reversed; shape the loops first")

@@ -10,6 +10,7 @@ from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ONE, ZERO, Buffer, Expr, Ref, Var, counter
 from nvfpy.ir.kernel import (
     Assign,
+    Hint,
     Mask,
     Prefetch,
 )
@@ -41,6 +42,10 @@ class Placement:
         self.states: dict[int, Sequence[Expr]] = {}
         self.tiles = {tile.value: tile for tile in recipe.tiles}
         self.ahead = {each.value: Prefetch(self.space.variables[each.axis], each.stages) for each in recipe.ahead}
+        self.hints = {  # Only the first pass that loads a value takes its hint.
+            each.value: Hint(None if each.axis is None else self.space.variables[each.axis], each.steps)
+            for each in recipe.hints
+        }
         self.copies: dict[int, tuple[TileCopy | BulkTile, Region]] = {}
         self.is_product = any(tile.zeros for tile in recipe.tiles)
         self.buffers = [

@@ -40,12 +40,22 @@ class Merge:
 
 @frozen
 class Align:
-    """`shifted` = `axis` + the distance of the row's start in `at` from a multiple of `width`."""
+    """`shifted` = `axis` + the distance of the row's start in `at` from a multiple of `width`.
+
+    If `by_block`, all of a block's rows have one distance, because the blocks take turns along the axes `dealt`.
+    """
 
     axis: int
     shifted: int
     at: Affine
     width: int
+    by_block: bool = False
+    dealt: tuple[int, ...] = ()
+
+    @property
+    def varies_with(self) -> int:
+        """A bit for each of the stage's axes along which the shift changes within a block."""
+        return 0 if self.by_block else sum(1 << atom for atom, _ in self.at.terms if isinstance(atom, int))
 
 
 Transform = Split | Merge | Align
@@ -117,6 +127,14 @@ class Ahead(NamedTuple):
     stages: int
 
 
+class Hinted(NamedTuple):
+    """The L2 cache is asked for the load `value` `steps` ahead: along `axis`, or if it is None, among the blocks."""
+
+    value: int
+    axis: int | None
+    steps: int
+
+
 @frozen(cache_hash=True)
 class Recipe:
     structure: Structure
@@ -137,6 +155,7 @@ class Recipe:
     backwards: tuple[int, ...] = ()  # Serial axes that run from their last step to their first.
     matrix: MatrixTile | None = None
     regrouping: Regrouping | None = None
+    hints: tuple[Hinted, ...] = ()
 
     @property
     def arch(self) -> str:

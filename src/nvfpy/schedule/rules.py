@@ -9,7 +9,7 @@ from nvfpy.errors import ScheduleError
 from nvfpy.gpu import MAX_THREADS, WARP, registers_at_launch
 from nvfpy.ir.matrices import WARP_GROUP
 from nvfpy.schedule.handles import Access, Axis, Reduction
-from nvfpy.schedule.recipe import TILE, Split
+from nvfpy.schedule.recipe import TILE, Align, Split
 from nvfpy.schedule.state import State
 from nvfpy.segment.stage import Fold
 
@@ -48,6 +48,10 @@ def check_whole(schedule: State) -> None:
 def takes_elements_in_order(schedule: State, along: bool, scans: bool = True) -> Reduction | None:
     own = (each for each in schedule.reductions if each.along == along)
     return next((each for each in own if (scans if each.is_scan else not each.commutative)), None)
+
+
+def is_crossed(schedule: State, axis: Axis) -> bool:
+    return any(reduction.along != axis.along for reduction in schedule.reductions)
 
 
 def why_not_ahead(schedule: State, load: Access, axis: Axis) -> str:
@@ -94,6 +98,9 @@ def _lasting_faults(schedule: State) -> Iterator[str]:
         yield f"blocks can share the reductions of rows or of columns, but {shared} asks for both"
     if shared and method in ("in_turn", "barrier") and schedule._extent("cluster") > 1:
         yield f"{method!r} does not go with clusters; 'last_block' and 'second_kernel' do"
+    aligned = [schedule._all[each.axis] for each in schedule._transforms if isinstance(each, Align)]
+    if method != "second_kernel" and any(is_crossed(schedule, axis) for axis in aligned):
+        yield f"each block shifts {aligned[0]} by another amount, so only 'second_kernel' can combine their results"
     for reduction in schedule.reductions:
         spread = [axis for axis in shared if axis.along == reduction.along]
         if spread and reduction.broadcast_back and method != "barrier":
@@ -183,7 +190,7 @@ def _out_of_order(schedule: State, reduction: Reduction, whole: bool) -> Iterato
     kinds = ["tile" if axis.role in TILE else axis.role for axis in row]
     pattern = ["block", "cluster", "thread", "serial", "tile"]
     if reduction.is_scan:
-        pattern = ["block" if "block" in kinds else "serial", "tile", "thread", "tile"]
+        pattern = ["block" if "block" in kinds else "serial", "thread", "tile", "thread", "tile"]
     place, legal = 0, True
     for kind in kinds:
         legal &= kind in pattern[place:]

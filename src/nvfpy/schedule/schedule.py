@@ -15,6 +15,7 @@ __all__ = ["Access", "Axis", "Reduction", "Schedule"]
 
 _MAX_STAGES = 8
 _MAX_RESIDENT = 16
+_MAX_HINT_STEPS = 1 << 20
 
 
 class Schedule(MatrixVerbs):
@@ -63,10 +64,11 @@ class Schedule(MatrixVerbs):
                 raise ScheduleError(f"{refusal}: it runs ahead with the {gather}; recompute() that first")
 
     def recompute(self, access: Access) -> None:
-        """Undo `stage`, `rotate` and `circular_buffer`: each pass over a row loads afresh, when it needs to."""
+        """Undo `stage`, `rotate`, `circular_buffer` and `prefetch`: each pass over a row loads when it needs to."""
         self._require_access(access)
         self._staged.pop(access, None)
         self._ahead.pop(access, None)
+        self._hints.pop(access, None)
 
     def reuse_memory(self) -> None:
         """Let shared buffers that are never live together have the same addresses."""
@@ -110,6 +112,20 @@ class Schedule(MatrixVerbs):
                 raise ScheduleError(f"cannot give the {load} to a loader: {why}; circular_buffer() it instead")
         self.circular_buffer(axis, *chosen, stages=stages)
         self._staged.update(dict.fromkeys(chosen, "bulk"))
+
+    def prefetch(self, steps: int, *loads: Access, along: Axis | None = None) -> None:
+        """Ask the L2 cache for what the loads will read `steps` blocks later, or iterations later of a serial axis."""
+        if type(steps) is not int or not 1 <= steps <= _MAX_HINT_STEPS or not loads:
+            raise ScheduleError(f"cannot prefetch: give an int from 1 to {_MAX_HINT_STEPS}, then some of {self.loads}")
+        if along is not None:
+            self._require_serial(along, "prefetch along")
+        for load in loads:
+            self._require_access(load)
+            if load.is_store or rules.index_values(self, load):
+                raise ScheduleError(f"cannot prefetch the {load}: only loads whose addresses depend on no data can be")
+            if along is not None and not along._roots & load._axes:
+                raise ScheduleError(f"cannot prefetch the {load} along {along}: it reads the same in every iteration")
+        self._hints.update(dict.fromkeys(loads, (along, steps)))
 
     def alternate(self, axis: Axis) -> None:
         """Let a serial axis's iterations use two sets of shared buffers in turn, which saves a barrier in each."""

@@ -42,6 +42,7 @@ class State:
         self._transforms: list[Transform] = []
         self._staged: dict[Access, str] = {}
         self._ahead: dict[Access, tuple[Axis, int]] = {}
+        self._hints: dict[Access, tuple[Axis | None, int]] = {}
         self._alternating: list[Axis] = []
         self._tight: list[int] = []
         self._backwards: list[Axis] = []
@@ -166,7 +167,7 @@ class State:
         axes = access._axes
         for transform in self._transforms:
             if isinstance(transform, Align) and axes >> transform.axis & 1:
-                axes |= sum(1 << atom for atom, _ in transform.at.terms if isinstance(atom, int))
+                axes |= transform.varies_with
         return axes
 
     def _extent(self, *roles: Role) -> int:

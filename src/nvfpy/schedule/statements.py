@@ -11,7 +11,7 @@ from attrs import evolve
 
 from nvfpy.ir.bulk import BulkCopy
 from nvfpy.ir.expr import Expr, Var
-from nvfpy.ir.kernel import Load, Loop, Placed, Prefetch, Statement
+from nvfpy.ir.kernel import Hint, Load, Loop, Placed, Prefetch, Statement
 
 # Within one wave, all loads come first, so that they are in flight together.
 LOADS, COMPUTES, STORES = range(3)
@@ -53,12 +53,14 @@ class Region:
         self._pending.append(_Pending(wave, turn, tuple(tile), statement))
 
     @contextmanager
-    def prefetching(self, prefetch: Prefetch | None) -> Iterator[None]:
+    def prefetching(self, prefetch: Prefetch | None, hint: Hint | None) -> Iterator[None]:
         """Mark the loads that are queued meanwhile."""
         start = len(self._pending)
         yield
-        for place, item in enumerate(self._pending[start:] if prefetch else (), start):
-            if isinstance(item.statement, Load | BulkCopy):
+        for place, item in enumerate(self._pending[start:] if prefetch or hint else (), start):
+            if isinstance(item.statement, Load):
+                self._pending[place] = item._replace(statement=evolve(item.statement, prefetch=prefetch, hint=hint))
+            elif isinstance(item.statement, BulkCopy):
                 self._pending[place] = item._replace(statement=evolve(item.statement, prefetch=prefetch))
 
     def flush(self) -> None:

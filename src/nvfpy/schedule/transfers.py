@@ -36,7 +36,8 @@ class Transfers(Placement):
         assert isinstance(value, s.Read)
         if position not in self.copies:
             self.copies[position] = self.tile_copy(position, value), region
-            with region.prefetching(ahead and ahead._replace(common=self.is_common(value))):
+            ahead = ahead and ahead._replace(common=self.is_common(value))
+            with region.prefetching(ahead, self.hints.pop(position, None)):
                 self.copies[position][0].fill(region, wave)
         return self.copies[position][0]
 
@@ -47,7 +48,7 @@ class Transfers(Placement):
             copy = self.filled_tile(position, region, wave)
             source, mask, wave, prefetch = copy.own_element, copy.own_mask, wave + 2, None
         var = Var(f"{value.origin.name}_in", value.dtype)
-        load = Load(var, source, mask, origin=value.origin, prefetch=prefetch)
+        load = Load(var, source, mask, origin=value.origin, prefetch=prefetch, hint=self.hints.pop(position, None))
         region.add(load, self.access_tile(value.axes, source), wave, LOADS)
         self.held[position] = Held(var, region, wave)
 

@@ -23,6 +23,10 @@ class Refusal(Exception):
     """Why two groups stay apart, in words for `explain`."""
 
 
+class ColumnsDoNotFit(Refusal):
+    pass
+
+
 def producer(node: Node) -> Node:
     """The anchor whose task computes `node`."""
     return node.operands[0] if type(node) is Result else node
@@ -39,6 +43,7 @@ class Group:
     closed: str = ""  # Why nothing may join, if so.
     column_sums: int = 0  # Accumulators per column, for reductions across the rows.
     broadcasts_back: bool = False  # Whether work along a row needs a result of that row.
+    may_wait: bool = True  # Whether it may come to that.
     is_product: bool = False
 
     @classmethod
@@ -59,6 +64,12 @@ class Group:
     @property
     def variables(self) -> Variables:
         return {ROW: forms.variable(ROW, self.rows), ALONG: forms.variable(ALONG, self.length)}
+
+    @property
+    def waits_once(self) -> bool:
+        """Whether work along contiguous rows waits for reductions that one reading of the rows can all give."""
+        reads = [node for task in self.tasks.values() if isinstance(task.node, Reduce) for node, _ in task.reads]
+        return self.broadcasts_back and self.rows_are_contiguous and self.tasks.keys().isdisjoint(map(producer, reads))
 
     def level(self, *variables: int) -> frozenset[int]:
         """Those of the variables that take more than one value."""
@@ -199,8 +210,10 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
         _check_order(host, guest, variables, column_sums)
     if broadcasts_back and not limits.rows_can_wait(host.rows, host.length, host.rows_are_contiguous, gpu):
         raise Refusal("the rows are too long to stay on chip, and too few to fill the GPU one block each")
+    if broadcasts_back and not (host.may_wait and guest.may_wait):
+        raise Refusal("sums over columns need a second reading anyway, which can do this work too")
     if column_sums and not (host.rows_are_contiguous and limits.column_sums_fit(host.length, column_sums, gpu)):
-        raise Refusal("the sums over rows and over columns do not fit in registers together")
+        raise ColumnsDoNotFit("the sums over rows and over columns do not fit in registers together")
 
     for task, placed in moved.items():
         task.placed = placed
@@ -209,6 +222,7 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
         host.reads.setdefault(node, []).extend(uses)
     host.reads = {node: uses for node, uses in host.reads.items() if producer(node) not in host.tasks}
     host.ops += guest.ops
+    host.may_wait &= guest.may_wait
     host.column_sums, host.broadcasts_back = column_sums, broadcasts_back
 
 

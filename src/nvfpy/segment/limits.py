@@ -8,6 +8,7 @@ MAX_ARRAYS = 48
 
 ON_CHIP_ELEMENTS = 1 << 15  # Of one row, in the registers of one block.
 _SMALL = 1 << 16  # Elements that one block gets through in about the time of a launch.
+_WIDE_STRIP = 256  # Columns. Reading narrower strips twice is slower than two kernels that read whole rows.
 _COLUMN_ACCUMULATORS = 1 << 14  # For each block that a row is spread over.
 
 
@@ -23,7 +24,7 @@ def rows_can_wait(rows: int, length: int, contiguous: bool, gpu: Gpu) -> bool:
     """Whether each row can stay with one block or cluster until its reduction is done, and still use the GPU well."""
     if rows * length <= _SMALL:
         return True
-    clusters = rows // _rows_together(rows, contiguous)
+    clusters = rows // (1 if contiguous else _WIDE_STRIP)
     return stays_on_chip(rows, length, contiguous, gpu) or clusters * gpu.max_cluster >= gpu.multiprocessors
 
 

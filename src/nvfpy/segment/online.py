@@ -1,6 +1,7 @@
 """Finds sum(exp(x - max(x))) over long rows, and takes both reductions at once.
 
-That saves a trip through memory where a row cannot stay on chip, and an exchange between blocks where it can.
+That saves a trip through memory where a row cannot stay on chip, and an exchange between blocks where it can. It also
+gives the sum terms of its own, so that a float32 loss does not make a 16-bit gradient pay for exact ones.
 """
 
 from attrs import evolve
@@ -14,20 +15,22 @@ from nvfpy.ir.ops import OPS
 from nvfpy.segment import forms, limits
 
 _ONE_BLOCK = 1 << 14  # Elements of a row, or of a strip of columns, past which blocks share it.
+_FEW = 256  # Elements of a row, below which rescaling each thread's sum costs more than cheaper terms save.
 _STRIP = 16  # Columns.
 
 
 def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
     sums = [node for node in graph.nodes if isinstance(node, Reduce) and node.combiner.family == "sum"]
-    pairs = [(total, maximum) for total in sums if _is_long(total, gpu) and (maximum := _match(total))]
-    if not pairs:
+    found = {total: maximum for total in sums if total.length >= _FEW and (maximum := _match(total))}
+    if not found:
         return graph
-    exact = need_full_precision(graph, math)
+    exact, exact_elsewhere = need_full_precision(graph, math), need_full_precision(graph, math, apart_from=found)
+    pairs = [(total, maximum) for total, maximum in found.items() if _pays(total, exact, exact_elsewhere, gpu)]
     combiners: dict[Node, Combiner] = {}  # For each maximum that takes on a sum.
     maximum_of: dict[Node, Node] = {}
     for total, maximum in pairs:
-        quick = total.dtype is FLOAT32 and total not in exact
-        combiner = online_softmax(total.dtype, "exp_of_gap" if quick else "exp")
+        exp = "full_exp_of_gap" if total in exact else "exp_of_gap"
+        combiner = online_softmax(total.dtype, exp if total.dtype is FLOAT32 and math != "strict" else "exp")
         if combiners.setdefault(maximum, combiner) == combiner:
             maximum_of[total] = maximum
     joint: dict[Node, Node] = {}
@@ -43,10 +46,14 @@ def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
     return rewrite_nodes(graph, rule)
 
 
-def _is_long(total: Reduce, gpu: Gpu) -> bool:
+def _pays(total: Reduce, exact: set[Node], exact_elsewhere: set[Node], gpu: Gpu) -> bool:
     strided = isinstance(without_reshapes(total.operands[0]), View)
-    shared = total.length * (min(total.size, _STRIP) if strided else 1) > _ONE_BLOCK
-    return shared or not limits.stays_on_chip(total.size, total.length, not strided, gpu)
+    if not limits.stays_on_chip(total.size, total.length, not strided, gpu):
+        return True
+    terms = _behind_views(total.operands[0], forms.ORIGIN)[0]
+    if terms in exact_elsewhere:  # They are dear, so they are best computed once and kept.
+        return False
+    return total in exact or total.length * (min(total.size, _STRIP) if strided else 1) > _ONE_BLOCK
 
 
 def _sum_from(joint: Node, old: Node) -> Node:

@@ -17,7 +17,7 @@ from nvfpy.graph.updates import join_updates
 from nvfpy.segment import forms
 from nvfpy.segment.aligned_factors import align_factors
 from nvfpy.segment.anchors import choose_anchors, is_piecewise
-from nvfpy.segment.groups import Group, Refusal, absorb, host_and_guest, producer
+from nvfpy.segment.groups import ColumnsDoNotFit, Group, Refusal, absorb, host_and_guest, producer
 from nvfpy.segment.order import Order
 from nvfpy.segment.short_reductions import unroll_short_reductions
 from nvfpy.segment.stage import Stage, Structure
@@ -45,8 +45,12 @@ def restructure(graph: Graph) -> Graph:
 def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation:
     inputs = [Tensor.for_input(node) for node in graph.inputs]
     staged: set[Tensor] = set()
+    streamed: frozenset[Node] = frozenset()
     while True:
-        fuser = _Fuser(Placement(graph, staged, inputs), gpu)
+        fuser = _Fuser(Placement(graph, staged, inputs), gpu, streamed)
+        if fuser.read_twice and not streamed:
+            streamed = frozenset(fuser.read_twice)
+            continue
         racing = fuser.order_writes_after_reads()
         if not racing:
             return fuser.finish(inputs, static_shapes)
@@ -55,8 +59,10 @@ def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation
 
 
 class _Fuser:
-    def __init__(self, placement: Placement, gpu: Gpu) -> None:
-        self.placement, self.gpu = placement, gpu
+    def __init__(self, placement: Placement, gpu: Gpu, streamed: frozenset[Node]) -> None:
+        """Nothing waits in their kernel for the reductions in `streamed`."""
+        self.placement, self.gpu, self.streamed = placement, gpu, streamed
+        self.read_twice: set[Node] = set()  # Reductions whose rows are kept for later work, yet read again for columns.
         self.order = Order()
         self.group_of: dict[Node, Group] = {}
         self.writers: dict[Node, list[Node]] = defaultdict(list)  # The anchors that fill a piecewise node.
@@ -85,6 +91,7 @@ class _Fuser:
 
     def _add(self, task: Task) -> None:
         group = self.group_of[task.node] = Group.of(task, self.placement.homes)
+        group.may_wait = task.node not in self.streamed
         self.tasks.append(task)
         needed = [*group.reads, task.node] if isinstance(task.node, Scatter) else group.reads
         self.order.add(group, after=dict.fromkeys([source for node in needed for source in self._sources(node)]))
@@ -118,6 +125,8 @@ class _Fuser:
             self._check_independent_of_others(latest, earlier)
             absorb(host, guest, self.gpu)
         except Refusal as refusal:
+            if isinstance(refusal, ColumnsDoNotFit) and host.waits_once:
+                self.read_twice.update(node for node in host.tasks if isinstance(node, Reduce))
             self.reasons.update({node: str(refusal) for node in latest.reads if producer(node) in earlier.tasks})
             return latest
         self.order.merge(host, guest)

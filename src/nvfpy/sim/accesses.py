@@ -149,6 +149,10 @@ class Accesses(Threads):
                 value = np.where(beside, np.frombuffer(_JUNK, value.dtype, 1)[0], value)
             self.put(load.target, value, self.enclosing, step)
 
+    def cache_hint(self, hint: ir.CacheHint) -> None:
+        if not self.idle:
+            self.locate(hint.source)
+
     def store(self, store: ir.Store) -> None:
         self.elect(store.copies)
         if self.idle:

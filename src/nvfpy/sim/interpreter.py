@@ -153,6 +153,7 @@ _STEPS: dict[type, Any] = {
     ir.Assign: Batch.assign,
     ir.Move: Batch.move,
     ir.Load: Batch.load,
+    ir.CacheHint: Batch.cache_hint,
     ir.Store: Batch.store,
     ir.AtomicAdd: Batch.atomic_add,
     ir.Wait: Batch.wait,

@@ -9,11 +9,13 @@ from nvfpy.schedule.heuristics.products import products
 from nvfpy.schedule.heuristics.rows import rows
 from nvfpy.schedule.heuristics.rows_and_columns import rows_and_columns
 from nvfpy.schedule.heuristics.scans import scans
+from nvfpy.schedule.heuristics.stencils import stencils
 from nvfpy.schedule.heuristics.transposes import transposes
 from nvfpy.schedule.schedule import Schedule
 
 FAMILIES: tuple[Callable[[Schedule], bool], ...] = (
     transposes,
+    stencils,
     pointwise,
     scans,
     products,

@@ -8,38 +8,40 @@ from nvfpy.schedule.heuristics.common import (
     WORTH_TAILORING,
     across,
     along,
-    blocks_that_fit,
     by_stride,
     ceil_div,
     clamp,
     cover,
     extent,
     join_seamless,
+    keeps_rows,
     load_bytes,
-    natural_width,
     peel,
     power_of_two_above,
     power_of_two_below,
-    share_among_blocks,
+    rows_wait,
     streams,
-    vector_width,
 )
+from nvfpy.schedule.heuristics.occupancy import blocks_that_fit, prefetch, share_among_blocks
 from nvfpy.schedule.heuristics.short_rows import ROW_PER_LANE, TILED_STATE_BYTES, are_odd_runs, through_shared_memory
+from nvfpy.schedule.heuristics.vectors import can_deal_out, deal_out, main_access, natural_width, vector_width
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _THREADS = 256
 _KEEPING_THREADS = 512
 _LANES = WARP
+_MOST_LANES = 32
 _FEWEST_LANES = 8
 _FEWEST_BLOCKS = 64
 _REGISTERS = 64  # The most that these kernels take.
 _SHORT = 1024  # Rows.
 _FEW_VECTORS = 2048
+_LARGE_BYTES = 32 << 20  # Reading these takes several times as long as a launch.
 _FEW_STEPS = 8
 _FEW_STRIPS = 10
 _EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
 _LAST_BLOCK_BYTES = 160 << 10  # Of partial results. One block takes longer over more than a second kernel does.
-_STRIP_BYTES = 128  # Wide, where the strip fits on chip;
+_STRIP_BYTES = 256  # Wide, where the strip fits on chip;
 _SECTOR_BYTES = 32  # and at the least.
 _BYTES = 64  # In flight for each thread.
 _KEPT_BYTES = 128
@@ -54,7 +56,7 @@ def columns(s: Schedule) -> bool:
         or any(each.is_scan or not each.along or not each.commutative for each in s.reductions)
     ):
         return False
-    big = streams(s)
+    big, original = streams(s), s.axes
     *outer, inner = join_seamless(s, by_stride(across(s), big[0]))
     down = s.merge(*by_stride(along(s), big[0]))
     if not outer and _is_narrow_and_odd(s, down, inner, big):
@@ -68,15 +70,15 @@ def columns(s: Schedule) -> bool:
     width = min(
         vector_width(s, big, inner), power_of_two_below(_MAX_STATE_BYTES // sum(r.state_bytes for r in s.reductions))
     )
-    for access in big:  # Loads can be realigned, if the rows are long enough to waste a vector on.
-        if access.stride(inner) == 1 and (access.is_store or inner.extent < width):
-            width = natural_width(access, inner, width)
-    # A small stage, such as the one that finishes another's sums, wants blocks more than it wants wide loads.
-    while width > 1 and down.extent <= _SHORT and extent([*outer, inner]) < width * _FEWEST_LANES * _FEWEST_BLOCKS:
-        width //= 2
-    vector, is_realigned = width * load_bytes(big), big[0].alignment(inner) < width
+    main, waits = main_access(big, inner), rows_wait(s)
+    fewest = _SHORT // 16 if main.is_store else _SHORT * 2  # Loads alone do nearly as well when they are realigned.
+    if dealt := not (outer or waits) and can_deal_out(down, inner, main, original, width, fewest):
+        down, inner = deal_out(s, down, inner, main, width)
+    else:
+        width = _usable_width(big, outer, inner, down, width)
+    vector, is_realigned = width * load_bytes(big), not dealt and big[0].alignment(inner) < width
     vectors = s.vectorize(inner, width)
-    if any(each.broadcast_back for each in s.reductions):
+    if waits:
         strips = _keep_strips(s, vectors, down, width * big[0].dtype.itemsize, max(vector, 4))
         for load in big if not any(axis.role == "serial" for axis in along(s)) else ():
             if not load.is_store:
@@ -84,18 +86,30 @@ def columns(s: Schedule) -> bool:
     else:
         # Realigned loads overlap, so it takes more of them to keep as many bytes in flight.
         in_flight = _BYTES * (2 if is_realigned and len(big) == 1 else 1)
-        strips = _stream(s, vectors, down, vector, extent(outer), in_flight)
+        strips = _stream(s, vectors, down, vector, extent(outer) * (width if dealt else 1), in_flight)
     for axis in (*outer, *strips):
         s.bind(axis, "block")
     s.reorder(*[axis for axis in (*along(s), *across(s)) if axis.role != "block"])
     blocks = [axis for axis in s.axes if axis.role == "block"]
     s.reorder(*outer, *(axis for axis in blocks if axis.along), *strips)
+    if keeps_rows(s) and extent(original) >= WORTH_TAILORING:
+        prefetch(s, big)
     return True
+
+
+def _usable_width(big: list[Access], outer: list[Axis], inner: Axis, down: Axis, width: int) -> int:
+    for access in big:  # Loads can be realigned, if the rows are long enough to waste a vector on.
+        if access.stride(inner) == 1 and (access.is_store or inner.extent < width):
+            width = natural_width(access, inner, width)
+    # A small stage, such as the one that finishes another's sums, wants blocks more than it wants wide loads.
+    while width > 1 and down.extent <= _SHORT and extent([*outer, inner]) < width * _FEWEST_LANES * _FEWEST_BLOCKS:
+        width //= 2
+    return width
 
 
 def _is_narrow_and_odd(s: Schedule, down: Axis, across: Axis, big: list[Access]) -> bool:
     is_large = across.extent <= ROW_PER_LANE and down.extent * across.extent >= WORTH_TAILORING
-    is_simple = _state_bytes(s) <= TILED_STATE_BYTES and not any(r.broadcast_back for r in s.reductions)
+    is_simple = _state_bytes(s) <= TILED_STATE_BYTES and not rows_wait(s)
     return is_large and is_simple and len(big) == 1 and across.extent > 2 and are_odd_runs(down, across, big)
 
 
@@ -106,7 +120,7 @@ def _state_bytes(s: Schedule) -> int:
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, in_flight: int) -> list[Axis]:
     is_short, is_narrow = down.extent <= _SHORT, batches * vectors.extent <= _FEW_VECTORS
-    tailored = batches * vectors.extent * down.extent * vector >= WORTH_TAILORING  # In bytes, so sooner.
+    tailored = batches * vectors.extent * down.extent * vector >= _LARGE_BYTES
     # While idle threads cost nothing, one kernel serves all short columns.
     height = _SHORT if is_short and is_narrow else power_of_two_above(down.extent)
     unroll = min(clamp(in_flight // vector, 1, 8 if is_short else 16), height)
@@ -141,10 +155,10 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
 
 def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector: int) -> list[Axis]:
     most = clamp(_KEPT_BYTES // vector, 1, 32)
-    lanes = min(max(_STRIP_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), WARP)
+    lanes = min(max(_STRIP_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), _MOST_LANES)
     threads = min(_KEEPING_THREADS, power_of_two_below(_EXCHANGE_BYTES // _state_bytes(s)))
     in_small_blocks = _THREADS * _KEPT_BYTES * s.gpu.max_cluster
-    if _state_bytes(s) > _FEW_STATE_BYTES and down.extent * _STRIP_BYTES // 2 <= in_small_blocks:
+    if _state_bytes(s) > _FEW_STATE_BYTES and down.extent * 2 * _SECTOR_BYTES <= in_small_blocks:
         threads = min(threads, _THREADS)  # With so many states, only one larger block would fit.
     capacity = threads * most * s.gpu.max_cluster
     while lanes * down.extent > capacity and lanes * main_bytes > _SECTOR_BYTES:

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any, TypeVar
 
-from nvfpy.gpu import REGISTERS_PER_SM, VECTOR_BYTES, WARP
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 MaybeAxis = TypeVar("MaybeAxis", Axis, Axis | None)
 
 FILLS_THE_GPU = 1 << 20  # Elements. Below this a kernel is bound by latency, and wants threads more than work for each.
 WORTH_TAILORING = 1 << 25  # Elements. Below this, fitting a kernel to its sizes gains less than sharing one saves.
+LIGHT_BODY = 30  # Instructions per element up to which a body needs few registers beside its operands.
 LONG_BODY = 200  # Instructions per element past which copies of the body cost more compile time than they gain.
-_MIN_ALIGNED_VECTORS = 16  # In a row, for its two ragged ones to be rare.
-_MOST_BYTES_PER_BLOCK = 1 << 18  # With more, the last wave of blocks leaves the GPU idle for long.
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -44,6 +42,15 @@ def along(s: Schedule) -> list[Axis]:
 
 def across(s: Schedule) -> list[Axis]:
     return [axis for axis in s.axes if not axis.along]
+
+
+def rows_wait(s: Schedule) -> bool:
+    return any(each.broadcast_back for each in s.reductions)
+
+
+def keeps_rows(s: Schedule) -> bool:
+    """Whether blocks load whole rows at once, and then load nothing until they have finished them."""
+    return rows_wait(s) and all(axis.role != "serial" for axis in s.axes)
 
 
 def streams(s: Schedule) -> list[Access]:
@@ -90,35 +97,6 @@ def merged(s: Schedule, axes: Sequence[Axis | None]) -> Axis | None:
     return s.merge(*present) if present else None
 
 
-def vector_width(s: Schedule, accesses: Sequence[Access], axis: Axis) -> int:
-    """As many elements as make 16 bytes of the widest dtype that is contiguous along the axis."""
-    sizes = [access.dtype.itemsize for access in accesses if access.stride(axis) == 1]
-    return VECTOR_BYTES // max(sizes) if sizes and s.cost < LONG_BODY else 1
-
-
-def natural_width(access: Access, axis: Axis, width: int) -> int:
-    """The widest vector, up to `width`, that is aligned in every row of the access and divides it."""
-    return min(width, access.alignment(axis), axis.extent & -axis.extent)
-
-
-def can_align(axis: Axis, access: Access, original: Sequence[Axis], width: int) -> bool:
-    long_enough = axis.extent >= _MIN_ALIGNED_VECTORS * width
-    return long_enough and axis in original and access.stride(axis) == 1 and access.is_plain
-
-
-def vectors_along(s: Schedule, axis: Axis, big: Sequence[Access], original: Sequence[Axis]) -> tuple[Axis, int]:
-    """Cut the contiguous axis of the rows into aligned vectors. Returns the axis that counts them, and their width."""
-    width = vector_width(s, big, axis)
-    # Loads can be realigned, so it is a store that must be aligned if there is one.
-    main = next((access for access in big if access.is_store and access.stride(axis) == 1), big[0])
-    if natural_width(main, axis, width) < width:
-        if can_align(axis, main, original, width):
-            axis = s.align(axis, main, width) if main.alignment(axis) < width else axis
-        else:
-            width = natural_width(main, axis, width)
-    return s.vectorize(axis, width), width
-
-
 def give(s: Schedule, axis: Axis | None, role: Any) -> None:
     if axis is not None and role == "unroll":
         s.unroll(axis)
@@ -142,24 +120,9 @@ def cover(s: Schedule, axis: Axis, *roles: tuple[str, int], tight: bool = False)
     give(s, s.pad(outermost, size, tight=tight and outermost.extent == size), role)
 
 
-def blocks_that_fit(s: Schedule, registers: int) -> int:
-    """On a multiprocessor, each of whose four quarters has whole warps, and gives a thread registers in eights."""
-    warps = REGISTERS_PER_SM // 4 // (WARP * 8 * ceil_div(registers, 8)) * 4
-    return clamp(min(warps, s.gpu.threads_per_sm // WARP) // ceil_div(s.threads, WARP), 1, 16)
-
-
-def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> int:
-    """Let several blocks stride through a reduction's serial loop, if `results` blocks alone would not fill the GPU."""
-    blocks = slots // results
-    if blocks * results < 0.7 * slots:  # No single wave fills the GPU, so make many.
-        blocks = max(ceil_div(steps.extent * step_bytes, _MOST_BYTES_PER_BLOCK), blocks)
-    blocks = min(blocks, steps.extent // 2)
-    if blocks <= 1:
-        return 1
-    blocks = ceil_div(steps.extent, ceil_div(steps.extent, blocks))  # No block needs to be idle.
-    walk, spread = s.split(steps, blocks, fixed=False)
-    s.bind(spread, "block")
-    # The L2 cache holds the end of what the kernel before wrote, and is left with the start for the one after.
-    if all(each.name in ("sum", "dot", "welford", "online_softmax") for each in s.reductions):
-        s.reverse(walk)
-    return blocks
+def in_tiles(s: Schedule, *tiles: Axis) -> None:
+    """Give blocks these axes, slowest first, and let neighbouring threads store neighbouring elements."""
+    for axis in tiles:
+        s.bind(axis, "block")
+    s.reorder(*tiles)
+    s.reorder(*by_stride([axis for axis in s.axes if axis.role == "thread"], s.stores[0]))

@@ -2,20 +2,22 @@
 
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
+    LIGHT_BODY,
     LONG_BODY,
+    WORTH_TAILORING,
     by_stride,
-    can_align,
     clamp,
     extent,
     give,
+    in_tiles,
     is_seamless,
     join_seamless,
     load_bytes,
-    natural_width,
     peel,
     streams,
-    vector_width,
 )
+from nvfpy.schedule.heuristics.occupancy import blocks_that_fit
+from nvfpy.schedule.heuristics.vectors import can_align, natural_width, vector_width
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _THREADS = 128
@@ -23,7 +25,8 @@ _LOAD_BYTES = 32  # In flight for each thread.
 _MAX_UNROLL = 4
 _COSTLY = 100  # Instructions per element.
 _ROWS_SHARING = 4  # How many rows share one load of the operands that repeat in each.
-_STENCIL_TILE = (32, 4, 1, 2)  # Lanes along a row, rows side by side, rows for each thread, and planes.
+_FEWEST_LANES = 8
+_REALIGNING_REGISTERS = 64
 
 
 def pointwise(s: Schedule) -> bool:
@@ -37,39 +40,25 @@ def pointwise(s: Schedule) -> bool:
     output = max(s.stores, key=lambda store: store.bytes)
     *outer, inner = join_seamless(s, by_stride(s.axes, output))
     repeated = [load for load in s.loads if outer and load.stride(outer[-1]) == 0 and load.stride(inner) != 0]
+    rows, length = len(outer), inner.extent
     inner, width = _aligned_vectors(s, outer, inner, output, vector_width(s, big, inner), original)
-    can_tile = worth_unrolling and bool(outer) and min(outer[-1].extent, inner.extent) >= _THREADS
+    is_shifted = len(outer) == rows and inner.extent > length
     vectors = s.vectorize(inner, width)
-    lanes = min(vectors.extent & -vectors.extent, _THREADS)
-    if can_tile and _is_stencil(loads):
-        _in_tiles(s, outer, vectors, *_STENCIL_TILE)
-    elif can_tile and repeated and lanes >= 8 and load_bytes(repeated) >= load_bytes(loads):
-        _in_tiles(s, outer, vectors, lanes, _THREADS // lanes, _ROWS_SHARING, 1)
+    many_rows = worth_unrolling and bool(outer) and outer[-1].extent >= _THREADS
+    shares_operands = many_rows and bool(repeated) and load_bytes(repeated) >= load_bytes(loads)
+    lanes = vectors.extent if vectors.extent <= _THREADS // 2 else min(vectors.extent & -vectors.extent, _THREADS)
+    if shares_operands and lanes >= min(vectors.extent, _FEWEST_LANES):  # Several rows share one load of those.
+        tall = peel(s, outer[-1], ("unroll", _ROWS_SHARING), ("thread", _THREADS // lanes))
+        in_tiles(s, *outer[:-1], tall, peel(s, vectors, ("thread", lanes)))
     else:
         unroll = clamp(_LOAD_BYTES // (width * load_bytes(loads)), 1, _MAX_UNROLL) if worth_unrolling else 1
         if worth_unrolling and s.cost >= _COSTLY and width <= 4:  # Two vectors share the setting up of constants.
             unroll = max(unroll, 2)
         give(s, peel(s, s.merge(*outer, vectors), ("unroll", unroll), ("thread", _THREADS)), "block")
+        is_realigned = bool(repeated) and is_shifted
+        if is_realigned and extent(original) >= WORTH_TAILORING and s.cost <= LIGHT_BODY and len(s.loads) <= 4:
+            s.resident(blocks_that_fit(s, _REALIGNING_REGISTERS))  # With no such room, loads are put off to save some.
     return True
-
-
-def _is_stencil(loads: list[Access]) -> bool:
-    """Whether several of the loads are of one array."""
-    arrays = {(load.name, load.bytes) for load in loads}
-    return len(arrays) + 1 < len(loads) and all(load.is_plain for load in loads)
-
-
-def _in_tiles(s: Schedule, outer: list[Axis], vectors: Axis, lanes: int, rows: int, unroll: int, planes: int) -> None:
-    """A block takes several rows, so that what they have in common is loaded once, or found in its L1 cache."""
-    tiles = [*outer[:-1], peel(s, outer[-1], ("thread", rows), ("unroll", unroll))]
-    if len(tiles) > 1:
-        tiles[-2] = peel(s, tiles[-2], ("thread", planes))
-    tiles.append(peel(s, vectors, ("thread", lanes)))
-    for axis in tiles:
-        s.bind(axis, "block")
-    s.reorder(*tiles)
-    threads = [axis for axis in s.axes if axis.role == "thread"]
-    s.reorder(*by_stride(threads, s.stores[0]))
 
 
 def _aligned_vectors(

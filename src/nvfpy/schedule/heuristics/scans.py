@@ -2,6 +2,7 @@
 
 from nvfpy.gpu import WARP
 from nvfpy.schedule.heuristics.common import (
+    WORTH_TAILORING,
     across,
     along,
     by_stride,
@@ -13,19 +14,18 @@ from nvfpy.schedule.heuristics.common import (
     join_seamless,
     load_bytes,
     merged,
-    natural_width,
     peel,
     power_of_two_above,
     streams,
-    vector_width,
-    vectors_along,
 )
+from nvfpy.schedule.heuristics.occupancy import prefetch
+from nvfpy.schedule.heuristics.vectors import natural_width, vector_width, vectors_along
 from nvfpy.schedule.schedule import Axis, Schedule
 
 _BLOCK = 128
 _THREADS = 512
 _BYTES = 64  # In flight for each thread.
-_LOOK_BACK_BYTES = 80  # Of states that a thread holds while its block waits for others: all that fit
+_LOOK_BACK_BYTES = 160  # Of 4-byte states that a thread holds while its block waits for others: all that fit
 _LOOK_BACK_THREADS = 256  # in the registers of blocks of this size,
 _RESIDENT = 4  # with this many on a multiprocessor.
 _STEPS = 4  # A row of fewer is not worth sharing among blocks.
@@ -41,6 +41,7 @@ def scans(s: Schedule) -> bool:
         width = natural_width(big[0], kept[-1], vector_width(s, big, kept[-1]))
         _down_columns(s, row, kept, width, clamp(_BYTES // (width * load_bytes(big)), 1, 16))
         return True
+    length = row.extent
     row, width = vectors_along(s, row, big, original)
     all_rows, state_bytes = merged(s, kept), sum(each.state_bytes for each in s.reductions)
     unroll = clamp(_BYTES // (width * max(load_bytes(big), state_bytes // 2)), 1, 4)
@@ -48,14 +49,22 @@ def scans(s: Schedule) -> bool:
     if row.extent <= threads * unroll:
         cover(s, row, ("unroll", ceil_div(row.extent, threads)), ("thread", threads))
     elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
-        held = clamp(_LOOK_BACK_BYTES // (width * max(load_bytes(big), state_bytes)), 1, 8)
-        s.bind(peel(s, row, ("unroll", held), ("thread", _LOOK_BACK_THREADS)), "block")
-        s.resident(_RESIDENT - (s.gpu.capability < 90))  # Code for older GPUs takes a few more registers.
+        beside = 64 if state_bytes > 4 else 32 * (row.extent * width > length)  # For wide states, or ragged edges.
+        held = clamp((_LOOK_BACK_BYTES - beside) // (width * max(load_bytes(big), state_bytes)), 1, 10)
+        s.bind(_in_warps(s, row, held, _LOOK_BACK_THREADS), "block")
+        s.resident(_RESIDENT - (s.gpu.capability != 90))  # Code for other GPUs takes a few more registers.
+        if extent(original) >= WORTH_TAILORING:
+            prefetch(s, big, lead=1.5)  # A late load holds up every block after its own.
     else:
-        peel(s, row, ("unroll", unroll), ("thread", threads))
+        _in_warps(s, row, unroll, threads)
     give(s, peel(s, all_rows, ("thread", max(_BLOCK // s.threads, 1))), "block")
     s.reorder(*across(s), *along(s))
     return True
+
+
+def _in_warps(s: Schedule, row: Axis, unroll: int, threads: int) -> Axis:
+    """Each warp takes one stretch of the row, so that warps exchange one state rather than one for each vector."""
+    return peel(s, row, ("thread", threads // WARP), ("unroll", unroll), ("thread", WARP))
 
 
 def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, unroll: int) -> None:

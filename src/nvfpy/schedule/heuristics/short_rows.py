@@ -5,14 +5,20 @@ from math import gcd
 
 from nvfpy.gpu import VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
+    FILLS_THE_GPU,
+    WORTH_TAILORING,
     ceil_div,
+    extent,
     is_seamless,
     load_bytes,
-    natural_width,
+    merged,
     peel,
     power_of_two_above,
     power_of_two_below,
+    rows_wait,
 )
+from nvfpy.schedule.heuristics.occupancy import blocks_that_fit, prefetch, share_among_blocks
+from nvfpy.schedule.heuristics.vectors import natural_width
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 ROW_PER_LANE = 4 * WARP  # The longest row of which each lane of a warp takes another.
@@ -22,13 +28,42 @@ _WORD = 4  # Bytes in a bank of shared memory.
 _PICKED = 16  # Elements of a row for each thread.
 _BYTES = 64  # In flight for each thread.
 _MAX_STAGED = 4
+_SHORT = 512  # Misaligned rows shorter than this are mostly edge.
+_FEWEST_IN_A_STEP = 1 << 14  # Elements. They fill several tiles.
+_REGISTERS = 64
 
 
-def are_odd_runs(all_rows: Axis, row: Axis, big: list[Access]) -> bool:
-    """Whether the rows lie end to end in every array, and their own vectors would be under 8 bytes."""
+def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, big: list[Access]) -> bool:
+    """Schedule reductions along such rows, or along rows in many such pieces, as a channel has over a batch."""
+    elements, waits = extent([all_rows, *outer, inner]), rows_wait(s)
+    if outer:
+        suits = not waits and elements >= WORTH_TAILORING and all_rows.extent * inner.extent >= _FEWEST_IN_A_STEP
+        suits = suits and inner.extent < _SHORT and are_odd_runs(all_rows, inner, big, VECTOR_BYTES)
+    else:
+        fewest = FILLS_THE_GPU // 16 if inner.extent <= ROW_PER_LANE else 4 * FILLS_THE_GPU  # Each length is a kernel.
+        suits = inner.extent <= (_SHORT if waits else ROW_PER_LANE) and elements >= fewest
+        suits = suits and are_odd_runs(all_rows, inner, big)
+    if not suits:
+        return False
+    pieces = merged(s, outer)
+    s.bind(tiles := through_shared_memory(s, all_rows, inner, big), "block")
+    if pieces:
+        slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS)
+        share_among_blocks(s, pieces, tiles.extent, slots, s.threads * _BYTES)
+        walk = next(axis for axis in s.axes if axis.role == "serial")
+        if s.loads_ahead(walk):
+            s.rotate(walk)
+        s.alternate(walk)
+    elif waits and elements >= WORTH_TAILORING:
+        prefetch(s, big)
+    return True
+
+
+def are_odd_runs(all_rows: Axis, row: Axis, big: list[Access], narrower_than: int = VECTOR_BYTES // 2) -> bool:
+    """Whether the rows lie end to end in every array, and their own vectors would have too few bytes."""
     contiguous = all(each.is_plain and each.stride(row) == 1 and is_seamless(each, all_rows, row) for each in big)
     widest = natural_width(big[0], row, VECTOR_BYTES) * big[0].dtype.itemsize
-    return contiguous and widest < VECTOR_BYTES // 2 and len(big) <= _MAX_STAGED
+    return contiguous and widest < narrower_than and len(big) <= _MAX_STAGED
 
 
 def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> Axis:

@@ -6,12 +6,11 @@ from nvfpy.schedule.heuristics.common import (
     clamp,
     is_seamless,
     join_seamless,
-    natural_width,
     peel,
     power_of_two_above,
     streams,
-    vector_width,
 )
+from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
 from nvfpy.schedule.schedule import Axis, Schedule
 
 _THREADS = 256

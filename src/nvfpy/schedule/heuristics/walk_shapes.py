@@ -1,0 +1,89 @@
+"""How the resident blocks that walk a matrix spread each row over their threads."""
+
+from itertools import product
+from typing import NamedTuple
+
+from nvfpy.gpu import MAX_THREADS, VECTOR_BYTES, WARP
+from nvfpy.schedule.heuristics.common import (
+    LIGHT_BODY,
+    ceil_div,
+    clamp,
+    extent,
+    load_bytes,
+    power_of_two_above,
+    power_of_two_below,
+)
+from nvfpy.schedule.heuristics.occupancy import clusters_that_fit, warps_that_fit
+from nvfpy.schedule.schedule import Access, Axis, Schedule
+
+REGISTERS = 128
+_THREADS = 256
+_MAX_THREADS = 512
+_COLUMNS = 16  # For each thread, by choice.
+_SUM_BYTES = 128
+_SPARE_REGISTERS = 56  # Beside those that hold the rows, the weights and the sums;
+_FEWEST_SPARE = 20  # and what a light body with no edges can make do with.
+_MOST_REGISTERS = 224
+_ENOUGH_BYTES = 30 << 10  # In flight for each multiprocessor.
+_LATENCY = 1000  # Nanoseconds for a load from busy memory.
+
+
+class Shape(NamedTuple):
+    """A row takes `each` vectors of `threads` threads in `cluster` blocks, and a block takes rows `side_by_side`."""
+
+    each: int
+    cluster: int
+    threads: int
+    side_by_side: int
+    registers: int
+    lags: bool = False  # Whether its own loads cannot keep the memory busy.
+
+
+def column_bytes(s: Schedule) -> int:
+    return sum(each.state_bytes for each in s.reductions if not each.along)
+
+
+def dealt_width(s: Schedule, row: Axis, width: int) -> int:
+    """Rows that are dealt out take a multiple of `width` clusters, so narrower vectors may leave fewer idle."""
+    clusters = clusters_that_fit(s, 1, min(ceil_div(row.extent, _COLUMNS * _MAX_THREADS), s.gpu.max_cluster))
+    while width > 2 and 5 * (clusters % width) > clusters:
+        width //= 2
+    return width
+
+
+def usual_shape(s: Schedule, row: Axis, width: int, big: list[Access]) -> Shape:
+    columns = min(_COLUMNS, _SUM_BYTES // column_bytes(s), _SUM_BYTES // load_bytes(big))
+    return _spread(s, row, max(columns // width, 1), _MAX_THREADS, _THREADS, REGISTERS)
+
+
+def fullest_shape(s: Schedule, row: Axis, width: int, big: list[Access]) -> Shape | None:
+    """A step takes about as long whatever it holds, so the best shape has the most on each multiprocessor."""
+    if width * big[0].dtype.itemsize < VECTOR_BYTES or row.extent <= WARP // 2:
+        return None
+    weights = sum(load.dtype.itemsize for load in s.loads if load not in big and load.stride(row) != 0)
+    vector, turns = width * load_bytes(big), extent(axis for axis in s.axes if axis.role == "block")
+    per_vector = (width * (column_bytes(s) + weights) + 2 * vector) // 4  # Sums, weights, this row and the next.
+    merits: dict[Shape, tuple[int, ...]] = {}
+    for spare, each in product([_SPARE_REGISTERS, *[_FEWEST_SPARE] * (turns == 1 and s.cost <= LIGHT_BODY)], (2, 3, 4)):
+        if (registers := spare + each * per_vector) > _MOST_REGISTERS:
+            continue
+        shape = _spread(s, row, each, min(warps_that_fit(s, registers) * WARP, MAX_THREADS), _THREADS // 2, registers)
+        if shape.each != each or (spare == _FEWEST_SPARE and shape.cluster > 1):
+            continue
+        resident = warps_that_fit(s, registers) // ceil_div(shape.threads * shape.side_by_side, WARP)
+        in_flight = (
+            clusters_that_fit(s, resident, shape.cluster) // turns * turns * shape.side_by_side * row.extent * vector
+        )
+        is_cramped = spare == _FEWEST_SPARE and resident == 1  # The CUDA compiler then puts off some of the loads.
+        shape = shape._replace(lags=is_cramped or in_flight < s.gpu.bandwidth * _LATENCY)
+        fullness = min(in_flight // s.gpu.multiprocessors, _ENOUGH_BYTES) // 2048
+        merits[shape] = fullness, -shape.cluster, -each * shape.threads
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def _spread(s: Schedule, row: Axis, each: int, most_threads: int, block: int, registers: int) -> Shape:
+    lanes = max(power_of_two_above(ceil_div(row.extent, each)), min(8, power_of_two_below(row.extent)))
+    cluster = clamp(ceil_div(row.extent, each * most_threads), 1, s.gpu.max_cluster)
+    # No more warps than the row needs: idle ones would take registers from blocks that have loads in flight.
+    threads = min(lanes, ceil_div(row.extent, each * cluster * WARP) * WARP, most_threads)
+    return Shape(ceil_div(row.extent, threads * cluster), cluster, threads, max(block // threads, 1), registers)
