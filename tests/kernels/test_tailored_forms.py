@@ -10,6 +10,7 @@ import pytest
 from large_programs import PROGRAMS, as_tuple, check, make_array
 
 import nvfpy as nv
+from nvfpy.segment import limits
 
 EDGES = slice(None, -2), slice(2, None)
 
@@ -92,6 +93,32 @@ def test_stencils_in_two_or_more_dimensions(shape, dtype):
         return sum(x[(..., *each)] for each in sides)
 
     assert "stencils" in lowered_and_checked(stencil, make_array(0, list(shape), dtype, "dense")).explain()
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((9001, 44), np.float32), ((2, 8200, 3), np.int64)])
+def test_blocks_share_the_scans_of_a_few_tall_columns(shape, dtype):
+    program = lowered_and_checked(lambda x: np.cumsum(x, -2), make_array(0, list(shape), dtype, "dense"))
+    assert program.kernels[0].grid[0] >= 8
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 1101, 32, 10), np.float16), ((1, 70_001, 5, 3), np.int32)])
+def test_groups_of_a_few_channels_are_read_in_whole_sectors(shape, dtype, monkeypatch):
+    monkeypatch.setattr(limits, "MANY_SCRAPS", 1)
+    x = make_array(0, list(shape), dtype, "dense")
+    program = lowered_and_checked(
+        lambda x: x - np.max(x * x, (1, 3), keepdims=True) + np.min(x, (1, 3), keepdims=True), x
+    )
+    assert "pieces so small" in program.explain()
+    assert program.simulate(x).kernels[0].sectors * 32 <= 1.3 * x.nbytes
+
+
+def test_interleaved_pairs_take_no_division_for_each_element():
+    def turned(x, scale):
+        return np.concatenate([x[..., 1:] * scale, -x[..., :1]], axis=-1)
+
+    x, scale = make_array(0, [16_400, 32, 2], np.float16, "dense"), make_array(1, [32, 1], np.float16, "dense")
+    source = lowered_and_checked(turned, x, scale).kernels[0].source
+    assert not [line for line in source.splitlines() if "magic_div(" in line and " v " in line]
 
 
 @pytest.mark.parametrize("length", [5, 24, 96, 200])

@@ -368,12 +368,14 @@ class Exchange(Statement):
     """Combine states along the `combined` bindings, element by element, and leave the result with every thread.
 
     `bindings` lists all of the kernel's, slowest first within each level. Across blocks, `method` decides how; with
-    "last_block" and "in_turn", only one block goes on to the rest of the body.
+    "last_block" and "in_turn", only one block goes on to the rest of the body. In a scan across blocks, `alike` are
+    the indices along which a block's threads hold the same state.
     """
 
     partials: tuple[Partial, ...]
     bindings: tuple[Binding, ...]
     method: GridMethod = "last_block"
+    alike: tuple[Var, ...] = ()
 
     @property
     def across_blocks(self) -> bool:

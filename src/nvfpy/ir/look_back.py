@@ -15,13 +15,14 @@ from nvfpy.dtypes import BOOL, INT32, UINT32, UINT64, DType
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import Team, all_reduce, assign_all, constant, elements, repeat, update
 from nvfpy.ir.expr import Buffer, Call, Const, Expr, Ref, Var, as_expr, call, cast, counter
-from nvfpy.ir.grid_collectives import Crew
+from nvfpy.ir.grid_collectives import Crew, block_team
 from nvfpy.ir.kernel import (
     Assign,
     AtomicAdd,
     Barrier,
     Binding,
     Body,
+    Exchange,
     For,
     If,
     KernelIR,
@@ -69,24 +70,31 @@ def _fetch(target: Ref, source: Ref, mask: Mask) -> Load:
     return Load(target, source, mask, order="relaxed")
 
 
-def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -> tuple[Body, Body]:
+def look_back(kernel: KernelIR, scan: Exchange) -> tuple[Body, Body]:
     """Leave `before` with the state of the row's earlier blocks. Also returns the clean-up that must follow.
 
     Blocks must be numbered by ticket, so that those they wait for have started.
     """
-    crew, thread, combiner = Crew(bindings), kernel.thread, partial.combiner
+    (partial,), crew = scan.partials, Crew(scan.bindings)
+    team = block_team(kernel, [each._replace(combined=each.var in scan.alike) for each in scan.bindings])
+    if team.slots == 1:  # The same team, in terms that take fewer registers.
+        team = Team(kernel, [Binding(kernel.thread, as_expr(kernel.threads), "thread", True)])
+    thread, combiner = team.member * team.lanes + team.lane if team.slots > 1 else kernel.thread, partial.combiner
     count = constant(partial.state[0].size)
     per_element = sum(1 + (dtype.itemsize == 8) for dtype in combiner.dtypes)
     per_entry = count * per_element
-    span = kernel.threads // 2  # Each thread fetches one state.
+    span = team.members * team.lanes // 2  # Each thread of a row's team fetches one state.
     each_row = crew.parts + algebra.ceil_divide(crew.parts, span)
-    board = Buffer("published", UINT64, "global", crew.groups * each_row * per_entry, "semaphore")
+    board = Buffer("published", UINT64, "global", crew.groups * each_row * team.slots * per_entry, "semaphore")
     own_states, running_states = crew.group * each_row, crew.group * each_row + crew.parts
     first = algebra.equal(thread, 0)
 
+    def word(entry: Expr, at: Expr | int) -> Ref:
+        return board[(entry * per_entry + at) * team.slots + team.slot]
+
     def publish(entry: Expr, *mask: Expr) -> list[Statement]:
-        words = [word for element in range(count) for part in partial.state for word in _words(part[element])]
-        return [Store(board[entry * per_entry + at], word, mask, order="relaxed") for at, word in enumerate(words)]
+        words = [bits for element in range(count) for part in partial.state for bits in _words(part[element])]
+        return [Store(word(entry, at), bits, mask, order="relaxed") for at, bits in enumerate(words)]
 
     # Thread 0 takes the running state before `since`, and thread t the state of block `since` + t - 1.
     since = (crew.part // span - 1) * span
@@ -96,7 +104,7 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
     fetched = Buffer("fetched", UINT64, "register", as_expr(per_entry))
 
     def each_word(access: Callable[[Ref, Ref, Mask], Statement]) -> list[Statement]:
-        return repeat("word", per_entry, lambda at: [access(fetched[at], board[entry * per_entry + at], (needed,))])
+        return repeat("word", per_entry, lambda at: [access(fetched[at], word(entry, at), (needed,))])
 
     def take(element: Expr) -> list[Statement]:
         words: list[Ref] = [fetched[element * per_element + at] for at in range(per_element)]
@@ -110,7 +118,7 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
         state = elements(partial.state, element)
         return update(state, combiner.merge, *elements(partial.before, element), *state)
 
-    team = Team(kernel, [Binding(thread, as_expr(kernel.threads), "thread", True)])
+    leader = algebra.equal(kernel.thread, 0)
     done = Buffer("done", INT32, "global", as_expr(1), "semaphore")[0]
     ends_span = algebra.equal(crew.part % span, span - 1)
     unread = call("bitwise_or", ends_span, algebra.equal(crew.part, crew.parts - 1))
@@ -125,9 +133,10 @@ def look_back(kernel: KernelIR, bindings: Sequence[Binding], partial: Partial) -
         *[Barrier()] * (team.members == 1),  # Else the exchange has one. All have read before one says so.
         *repeat("e", count, include_own),
         *publish(running_states + crew.part // span, first, ends_span),
+        *[Barrier()] * (team.slots > 1),  # The leader's release then covers every team's words.
         # A word must be written before it is cleared. Any that the next block reads is, without a fence.
-        AtomicAdd(None, done, Const(1, INT32), (first, unread), order="release"),
-        AtomicAdd(None, done, Const(1, INT32), (first, call("bitwise_invert", unread)), order="relaxed"),
+        AtomicAdd(None, done, Const(1, INT32), (leader, unread), order="release"),
+        AtomicAdd(None, done, Const(1, INT32), (leader, call("bitwise_invert", unread)), order="relaxed"),
     )
     return body, _clear_in_last_block(kernel, board, done)
 

@@ -44,7 +44,7 @@ def _lower(kernel: KernelIR, body: Body, in_loop: bool) -> Body:
             continue
         partials, bindings = statement.partials, statement.bindings
         if partials[0].before and statement.across_blocks:
-            looking, clearing = look_back(kernel, bindings, partials[0])
+            looking, clearing = look_back(kernel, statement)
             result += looking
             at_end += clearing
         elif partials[0].before:

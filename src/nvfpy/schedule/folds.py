@@ -135,13 +135,14 @@ class Folds(Placement):
             at: held._replace(wave=0) if held.region is self.region else held for at, held in self.held.items()
         }
 
-    def communicate(self, partials: Sequence[Partial], combined: list[Leaf]) -> None:
+    def communicate(self, partials: Sequence[Partial], combined: list[Leaf], alike: Sequence[Leaf] = ()) -> None:
         bindings = tuple(
             Binding(self.space.variables[leaf.axis], self.space.extents[leaf.axis], leaf.role, leaf in combined)  # type: ignore[arg-type]
             for leaf in self.with_role(*PARALLEL)
         )
         if combined:
-            self.region.append(Exchange(tuple(partials), bindings, self.recipe.grid_method))
+            indices = tuple(self.space.variables[leaf.axis] for leaf in alike)
+            self.region.append(Exchange(tuple(partials), bindings, self.recipe.grid_method, indices))
 
     def scan(self, position: int, fold: s.Fold, operands: tuple[Expr, ...]) -> None:
         """Each thread scans its runs of neighbours; then what precedes each run is found and put in front of it."""
@@ -168,9 +169,9 @@ class Folds(Placement):
         region.flush()
         ahead: list[Sequence[Expr]] = []  # The states of what precedes a run, the nearest first.
 
-        def exchange(total: Sequence[Ref], tile: list[Step], among: list[Leaf]) -> None:
+        def exchange(total: Sequence[Ref], tile: list[Step], among: list[Leaf], alike: Sequence[Leaf] = ()) -> None:
             before = self.registers("before", combiner.dtypes, tile)
-            self.communicate([Partial(combiner, _buffers(total), _buffers(before))], among)
+            self.communicate([Partial(combiner, _buffers(total), _buffers(before))], among, alike)
             ahead.append(before)
 
         def carry_along(total: Sequence[Ref], tile: list[Step], loops: list[Leaf]) -> Sequence[Ref]:
@@ -201,7 +202,7 @@ class Folds(Placement):
             total = carry_along(total, runs, serial + between)
         if blocks:  # While it waits for the others, a block holds nothing but its own results.
             result = put_in_front(result, "within")
-            exchange(total, kept, blocks)
+            exchange(total, kept, blocks, self.over(fold, "thread"))
         self.states[position] = put_in_front(result, origin.name or combiner.family)
 
     def outranks(self, leaf: Leaf, other: Leaf) -> bool:

@@ -107,11 +107,8 @@ def _lasting_faults(schedule: State) -> Iterator[str]:
             yield f"the row waits for its {reduction.name}; use a cluster, or first across_blocks('barrier')"
         if shared and not spread and not reduction.along and method in ("last_block", "in_turn"):
             yield "every block has columns to finish after the rows; first across_blocks('second_kernel' or 'barrier')"
-        if spread and reduction.is_scan:
-            if method != "last_block" or schedule._extent("cluster") > 1:
-                yield "a scan across blocks looks back at earlier blocks; it takes no cluster and no other method"
-            if any(axis.role == "thread" and not axis.along for axis in schedule._leaves):
-                yield "a scan across blocks needs all of a block's threads along one row"
+        if spread and reduction.is_scan and (method != "last_block" or schedule._extent("cluster") > 1):
+            yield "a scan across blocks looks back at earlier blocks; it takes no cluster and no other method"
         if reduction.is_scan or not reduction.commutative:
             yield from _out_of_order(schedule, reduction, whole=False)
 
@@ -132,8 +129,8 @@ def _open_faults(schedule: State) -> Iterator[str]:
         if spread and reduction.is_scan:
             if schedule.threads % WARP:
                 yield "a scan across blocks needs whole warps"
-            if any(axis.role == "block" and not axis.along for axis in leaves[leaves.index(spread[0]) :]):
-                yield f"in a scan across blocks, {spread} must be the fastest of the block axes"
+            if not any(axis.role == "thread" and axis.along and axis.extent > 1 for axis in leaves):
+                yield "a scan across blocks needs at least two threads along each row"
     room = schedule.gpu.multiprocessors * max(schedule._resident_blocks, 1)
     if shared and method == "barrier" and schedule._extent("block") > room:
         yield f"a grid barrier needs all blocks resident, and only {room} are sure to be; use fewer, or resident()"

@@ -40,6 +40,7 @@ class Group:
     reads: dict[Node, list[tuple[Task, Form]]]  # What it takes from memory: who wants each node, and where.
     ops: int
     rows_are_contiguous: bool
+    rows_are_scraps: bool
     closed: str = ""  # Why nothing may join, if so.
     column_sums: int = 0  # Accumulators per column, for reductions across the rows.
     broadcasts_back: bool = False  # Whether work along a row needs a result of that row.
@@ -51,7 +52,7 @@ class Group:
         reads: dict[Node, list[tuple[Task, Form]]] = {}
         for node, form in task.reads:
             reads.setdefault(node, []).append((task, form))
-        group = cls(task.rows, task.length, {task.node: task}, reads, len(task.entries), _runs_along(task, homes))
+        group = cls(task.rows, task.length, {task.node: task}, reads, len(task.entries), *_layout(task, homes))
         group.is_product = bool(factors_of(task.node))
         if isinstance(task.node, Scatter):
             group.closed = "a scatter must finish before anything reads it"
@@ -76,15 +77,16 @@ class Group:
         return frozenset(number for number in variables if (self.rows, self.length)[number] > 1)
 
 
-def _runs_along(task: Task, homes: Mapping[Node, Tensor]) -> bool:
-    """Whether neighbours in a row are neighbours in the memory of the largest array read."""
+def _layout(task: Task, homes: Mapping[Node, Tensor]) -> tuple[bool, bool]:
+    """Whether neighbours in a row are neighbours in the largest array read, and whether that is so only in scraps."""
     if task.length == 1 or task.rows == 1 or not task.reads:
-        return True
+        return True, False
     node, form = max(task.reads, key=lambda read: read[0].size * read[0].dtype.itemsize)
     if node in homes:
         form = forms.through(form, homes[node].dims)
-    steps = [(abs(weight), digit.base.of) for digit, weight in form.terms if digit.base.kind == "variable"]
-    return not steps or min(steps)[1] == ALONG
+    steps = [(abs(weight), digit.base.of, digit.size) for digit, weight in form.terms if digit.base.kind == "variable"]
+    _, variable, piece = min(steps, default=(1, ALONG, task.length))
+    return variable == ALONG, variable == ALONG and limits.are_scraps(piece, task.length, node.dtype.itemsize)
 
 
 def host_and_guest(a: Group, b: Group) -> tuple[Group, Group]:
@@ -210,6 +212,8 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
         _check_order(host, guest, variables, column_sums)
     if broadcasts_back and not limits.rows_can_wait(host.rows, host.length, host.rows_are_contiguous, gpu):
         raise Refusal("the rows are too long to stay on chip, and too few to fill the GPU one block each")
+    if broadcasts_back and host.rows_are_scraps and host.size >= limits.MANY_SCRAPS:
+        raise Refusal("the rows lie in pieces so small that reading them twice, whole, is faster")
     if broadcasts_back and not (host.may_wait and guest.may_wait):
         raise Refusal("sums over columns need a second reading anyway, which can do this work too")
     if column_sums and not (host.rows_are_contiguous and limits.column_sums_fit(host.length, column_sums, gpu)):

@@ -3,7 +3,7 @@
 If the results are needed again, a block or a cluster keeps a strip of whole columns in its registers.
 """
 
-from nvfpy.gpu import WARP
+from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
     WORTH_TAILORING,
     across,
@@ -30,7 +30,6 @@ from nvfpy.schedule.schedule import Access, Axis, Schedule
 _THREADS = 256
 _KEEPING_THREADS = 512
 _LANES = WARP
-_MOST_LANES = 32
 _FEWEST_LANES = 8
 _FEWEST_BLOCKS = 64
 _REGISTERS = 64  # The most that these kernels take.
@@ -41,8 +40,7 @@ _FEW_STEPS = 8
 _FEW_STRIPS = 10
 _EXCHANGE_BYTES = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
 _LAST_BLOCK_BYTES = 160 << 10  # Of partial results. One block takes longer over more than a second kernel does.
-_STRIP_BYTES = 256  # Wide, where the strip fits on chip;
-_SECTOR_BYTES = 32  # and at the least.
+_SECTOR_BYTES = 32  # The narrowest strip.
 _BYTES = 64  # In flight for each thread.
 _KEPT_BYTES = 128
 _FEW_STATE_BYTES = 32  # Of a thread's accumulators.
@@ -144,7 +142,8 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))
     slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS // 2 if _state_bytes(s) <= 8 else _REGISTERS)
     results, step_bytes = batches * extent(strips), lanes * depth * unroll * vector
-    most = max(_LAST_BLOCK_BYTES // (lanes * _state_bytes(s)), 1)
+    dear = tailored and any(each.name == "welford" for each in s.reductions)  # To combine, in time and in registers.
+    most = max(_LAST_BLOCK_BYTES // (lanes * _state_bytes(s) * (4 if dear else 1)), 1)
     if not tailored:  # A second launch costs more than more blocks gain.
         slots = min(slots, most * results)
     shares = not is_short or (not is_narrow and steps.extent > _FEW_STEPS)
@@ -155,7 +154,10 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
 
 def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector: int) -> list[Axis]:
     most = clamp(_KEPT_BYTES // vector, 1, 32)
-    lanes = min(max(_STRIP_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), _MOST_LANES)
+    # Wide strips suit the memory, above all if they start within sectors; narrow ones give a small array more blocks.
+    is_large = extent(s.axes) >= WORTH_TAILORING // 4
+    strip = LINE_BYTES * (1 if not is_large else 2 if main_bytes == VECTOR_BYTES else 4)
+    lanes = min(max(strip // main_bytes, 1), power_of_two_above(vectors.extent), 4 * WARP if is_large else WARP)
     threads = min(_KEEPING_THREADS, power_of_two_below(_EXCHANGE_BYTES // _state_bytes(s)))
     in_small_blocks = _THREADS * _KEPT_BYTES * s.gpu.max_cluster
     if _state_bytes(s) > _FEW_STATE_BYTES and down.extent * 2 * _SECTOR_BYTES <= in_small_blocks:

@@ -39,9 +39,9 @@ def pointwise(s: Schedule) -> bool:
     worth_unrolling = extent(s.axes) >= FILLS_THE_GPU and s.cost < LONG_BODY
     output = max(s.stores, key=lambda store: store.bytes)
     *outer, inner = join_seamless(s, by_stride(s.axes, output))
-    repeated = [load for load in s.loads if outer and load.stride(outer[-1]) == 0 and load.stride(inner) != 0]
     rows, length = len(outer), inner.extent
     inner, width = _aligned_vectors(s, outer, inner, output, vector_width(s, big, inner), original)
+    repeated = [load for load in s.loads if outer and load.stride(outer[-1]) == 0 and load.stride(inner) != 0]
     is_shifted = len(outer) == rows and inner.extent > length
     vectors = s.vectorize(inner, width)
     many_rows = worth_unrolling and bool(outer) and outer[-1].extent >= _THREADS
@@ -71,6 +71,8 @@ def _aligned_vectors(
     if can_align(inner, output, original, width):
         return s.align(inner, output, width), width
     if natural * 2 < width:  # Short odd rows: vectors run across them, and only the other operands need row and column.
-        while outer and is_seamless(output, outer[-1], inner):
+        if inner.extent < width and extent(original) >= FILLS_THE_GPU:  # Such as pairs, which then need no division.
+            s.specialize(inner)
+        while outer and inner.extent % width and is_seamless(output, outer[-1], inner):
             inner = s.merge(outer.pop(), inner)
     return inner, min(width, output.alignment(inner))

@@ -7,7 +7,7 @@ blocks as it takes to fill the GPU.
 
 from __future__ import annotations
 
-from nvfpy.gpu import MAX_THREADS, WARP
+from nvfpy.gpu import MAX_THREADS, VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
     LIGHT_BODY,
@@ -31,7 +31,7 @@ from nvfpy.schedule.heuristics.common import (
     streams,
 )
 from nvfpy.schedule.heuristics.occupancy import blocks_that_fit, prefetch, share_among_blocks
-from nvfpy.schedule.heuristics.short_rows import short_odd_rows
+from nvfpy.schedule.heuristics.short_rows import interleaved_rows, short_odd_rows
 from nvfpy.schedule.heuristics.vectors import vectors_along
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -54,6 +54,8 @@ def rows(s: Schedule) -> bool:
     if not by_stride(s.axes, big[0])[-1].along and any(big[0].stride(axis) for axis in across(s)):
         return False
     in_order = not all(each.commutative for each in s.reductions)
+    if not in_order and interleaved_rows(s, big):
+        return True
     original, all_rows = s.axes, merged(s, by_stride(across(s), big[0]))
     *outer, inner = along(s) if in_order else join_seamless(s, by_stride(along(s), big[0]))
     if all_rows and not in_order and short_odd_rows(s, all_rows, outer, inner, big):
@@ -80,6 +82,7 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     by_choice = clamp(_BYTES // vector, 1, 8)
     others = [load.stride(row) for load in s.loads if load not in loads]
     is_light, has_weights = s.cost <= LIGHT_BODY and all(step == 0 for step in others), any(others)
+    is_plain = all(load.stride(row) == width for load in loads) and width * big[0].dtype.itemsize == VECTOR_BYTES
     tailored = count * row.extent * width >= WORTH_TAILORING
     # A quarter more, rather than twice the threads for a row just over a power of two.
     threads = power_of_two_above(ceil_div(row.extent, by_choice + by_choice // 4 * tailored))
@@ -102,7 +105,7 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
             s.stage(load, "shared" if in_shared and load.is_plain else "registers")
         if each * width > _UNPACKED:
             s.magic_zero("values")
-        if tailored and cluster > 1 and is_light:
+        if tailored and cluster > 1 and is_light and is_plain:  # Else addresses take registers too.
             spare = _SPARE_REGISTERS + _EDGE_REGISTERS * (is_ragged or s.gpu.capability != 90)
             s.resident(blocks_that_fit(s, max(each * vector, _MORE_BYTES) // 4 + spare))
     elif each * vector <= _MORE_BYTES and each < 2 * by_choice and (count > 1 or threads < WARP):

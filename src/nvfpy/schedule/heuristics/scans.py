@@ -28,6 +28,8 @@ _BYTES = 64  # In flight for each thread.
 _LOOK_BACK_BYTES = 160  # Of 4-byte states that a thread holds while its block waits for others: all that fit
 _LOOK_BACK_THREADS = 256  # in the registers of blocks of this size,
 _RESIDENT = 4  # with this many on a multiprocessor.
+_STRIP = 8  # The fewest lanes across columns: their vectors make one line.
+_TALL = 1 << 12  # Rows. One block takes longer over more than several that wait for each other.
 _STEPS = 4  # A row of fewer is not worth sharing among blocks.
 
 
@@ -37,7 +39,7 @@ def scans(s: Schedule) -> bool:
     big, original = streams(s), s.axes
     contiguous = by_stride(s.axes, big[0])[-1].along
     row, kept = s.merge(*along(s)), join_seamless(s, by_stride(across(s), big[0]))
-    if not contiguous and kept and (extent(kept) >= 4 * WARP or row.extent <= _STEPS * _THREADS):
+    if not contiguous and kept:
         width = natural_width(big[0], kept[-1], vector_width(s, big, kept[-1]))
         _down_columns(s, row, kept, width, clamp(_BYTES // (width * load_bytes(big)), 1, 16))
         return True
@@ -70,8 +72,17 @@ def _in_warps(s: Schedule, row: Axis, unroll: int, threads: int) -> Axis:
 def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, unroll: int) -> None:
     """Lanes take neighbouring columns. Where those are too few to fill the GPU, threads also share a column."""
     vectors = s.merge(*kept[:-1], s.vectorize(kept[-1], width))
+    strips = ceil_div(vectors.extent, _STRIP)
+    unroll *= 1 + (strips <= s.gpu.multiprocessors)  # Few blocks need more in flight.
+    if 2 * strips <= s.gpu.multiprocessors and row.extent >= _TALL:
+        lanes = min(power_of_two_above(vectors.extent), _STRIP)  # Blocks share the columns too, and look back.
+        tall = peel(s, row, ("thread", _LOOK_BACK_THREADS // lanes), ("unroll", min(unroll * 3 // 2, 32)))
+        s.bind(tall, "block")
+        s.bind(peel(s, vectors, ("thread", lanes)), "block")
+        s.reorder(*along(s), *across(s))
+        return
     wanted = ceil_div(s.gpu.multiprocessors * s.gpu.threads_per_sm // 2, vectors.extent)
     depth = min(power_of_two_above(wanted), power_of_two_above(ceil_div(row.extent, unroll)), _THREADS // 16)
-    s.bind(peel(s, vectors, ("thread", max(_BLOCK // depth, 8))), "block")
+    s.bind(peel(s, vectors, ("thread", max(_BLOCK // depth, _STRIP))), "block")
     peel(s, row, ("thread", depth), ("unroll", min(unroll, power_of_two_above(row.extent))))
     s.reorder(*along(s), *across(s))

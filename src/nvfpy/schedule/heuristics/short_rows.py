@@ -1,13 +1,19 @@
-"""Rows too short and odd for vectors. A block's rows are one contiguous run, which wide accesses move through shared
-memory; threads pick their elements out of that."""
+"""Rows, or pieces of rows, that are too short and odd for vectors.
+
+Mostly a block's rows are one contiguous run, which wide accesses move through shared memory; threads pick their
+elements out of that.
+"""
 
 from math import gcd
 
-from nvfpy.gpu import VECTOR_BYTES, WARP
+from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES, WARP
 from nvfpy.schedule.heuristics.common import (
     FILLS_THE_GPU,
     WORTH_TAILORING,
+    along,
+    by_stride,
     ceil_div,
+    clamp,
     extent,
     is_seamless,
     load_bytes,
@@ -18,7 +24,7 @@ from nvfpy.schedule.heuristics.common import (
     rows_wait,
 )
 from nvfpy.schedule.heuristics.occupancy import blocks_that_fit, prefetch, share_among_blocks
-from nvfpy.schedule.heuristics.vectors import natural_width
+from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 ROW_PER_LANE = 4 * WARP  # The longest row of which each lane of a warp takes another.
@@ -56,6 +62,31 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         s.alternate(walk)
     elif waits and elements >= WORTH_TAILORING:
         prefetch(s, big)
+    return True
+
+
+def interleaved_rows(s: Schedule, big: list[Access]) -> bool:
+    """Schedule reductions along rows that take turns in memory, a few elements each, as groups of channels do.
+
+    Lanes take neighbouring rows, so that a warp reads whole lines.
+    """
+    if len(along(s)) < 2 or extent(along(s)) < 2 * _SHORT or extent(s.axes) < FILLS_THE_GPU or rows_wait(s):
+        return False
+    *slower, inner = by_stride(s.axes, big[0])
+    is_short = inner.along and big[0].stride(inner) == 1 and inner.extent * big[0].dtype.itemsize <= LINE_BYTES // 2
+    if not is_short or slower[-1].along or not is_seamless(big[0], slower[-1], inner):
+        return False
+    width = natural_width(big[0], inner, vector_width(s, big, inner))
+    *batches, rows = [axis for axis in slower if not axis.along]
+    pieces = s.merge(*[axis for axis in slower if axis.along])
+    s.bind(s.vectorize(inner, width), "thread")
+    strips = peel(s, rows, ("thread", min(rows.extent, power_of_two_below(2 * WARP // s.threads))))
+    depth, unroll = power_of_two_below(2 * _THREADS // s.threads), clamp(_BYTES // (width * load_bytes(big)), 1, 8)
+    steps = peel(s, pieces, ("unroll", unroll), ("thread", depth))
+    s.bind(results := s.merge(*batches, strips), "block")
+    slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS // 2)
+    share_among_blocks(s, steps, results.extent, slots, s.threads * unroll * width * load_bytes(big))
+    s.reorder(*by_stride([axis for axis in s.axes if axis.role == "thread"], big[0]))
     return True
 
 

@@ -74,8 +74,8 @@ def fullest_shape(s: Schedule, row: Axis, width: int, big: list[Access]) -> Shap
         in_flight = (
             clusters_that_fit(s, resident, shape.cluster) // turns * turns * shape.side_by_side * row.extent * vector
         )
-        is_cramped = spare == _FEWEST_SPARE and resident == 1  # The CUDA compiler then puts off some of the loads.
-        shape = shape._replace(lags=is_cramped or in_flight < s.gpu.bandwidth * _LATENCY)
+        put_off = spare == _FEWEST_SPARE and resident == 1  # Cramped, the CUDA compiler issues a vector's loads late.
+        shape = shape._replace(lags=in_flight * (each - put_off) < each * s.gpu.bandwidth * _LATENCY)
         fullness = min(in_flight // s.gpu.multiprocessors, _ENOUGH_BYTES) // 2048
         merits[shape] = fullness, -shape.cluster, -each * shape.threads
     return max(merits, key=merits.__getitem__, default=None)
