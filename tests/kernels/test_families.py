@@ -144,3 +144,22 @@ def test_new_row_counts_share_two_kernels(name):
         ]
         sources.update(kernel.source for kernel in function.lower(*specs, arch="sm_90").kernels)
     assert len(sources) <= 2
+
+
+def test_a_threads_variances_share_one_count(tmp_path):
+    """Each count takes a reciprocal. A step of the walk has 32 elements, in 4 rows."""
+    assert sass_of(at_full_size("batch_norm_relu").kernels[0], tmp_path).count("MUFU") < 32
+
+
+def test_a_rows_own_result_is_stored_before_its_elements_are_computed():
+    source = at_full_size("cross_entropy_with_grad").kernels[0].source
+    assert source.index("loss[row_tile] =") < source.rindex("exp_approx(")
+
+
+def test_a_maximum_of_packed_values_needs_no_magic_zero_after_it():
+    assert at_full_size("softmax_4k").kernels[0].source.count("disguise<sizeof") == 1
+
+
+def test_tall_columns_are_not_read_twice_in_narrow_strips():
+    program = jitted("softmax_cols").lower(nv.spec((65536, 1024), "float32"), arch="sm_90")
+    assert [kernel.name.rpartition("_")[2] for kernel in program.kernels] == ["columns", "pointwise"]

@@ -112,6 +112,34 @@ def test_groups_of_a_few_channels_are_read_in_whole_sectors(shape, dtype, monkey
     assert program.simulate(x).kernels[0].sectors * 32 <= 1.3 * x.nbytes
 
 
+@pytest.mark.parametrize("arch", ["sm_75", "sm_89", "sm_90"])
+@pytest.mark.parametrize(("axes", "shape"), [((0, 2), (128, 1024, 441)), (1, (2**17, 509))])
+def test_short_odd_rows_of_mixed_dtypes_fit_shared_memory(axes, shape, arch):
+    def masked(a, b, mask):
+        y = a * b * mask
+        return y - np.sum(y, 1, keepdims=True) if axes == 1 else (y, np.sum(y, axes))
+
+    specs = [nv.spec(shape, dtype) for dtype in ("float64", "float64", "bool")]
+    assert nv.jit(masked).lower(*specs, arch=arch).kernels[0].name.endswith("rows")
+
+
+def test_rows_side_by_side_fit_a_small_shared_memory():
+    function = nv.jit(lambda x, y: (np.argmax(x, -1), np.argmin(x + y, 0), np.max(x, -1)))
+    x = nv.spec((100_003, 1632), "float32")
+    assert function.lower(x, x, arch="sm_75").kernels[0].name.endswith("rows_and_columns")
+
+
+def test_row_and_column_sums_of_bytes_do_not_spill():
+    x = nv.spec((713_803, 200), "int8")
+    function = nv.jit(lambda x, y: (y - np.sum(x * y, 1, keepdims=True), np.sum(x, 0)))
+    assert function.lower(x, x, arch="sm_90").kernels[0].spill_bytes == 0
+
+
+def test_a_few_odd_rows_are_not_dealt_out():
+    program = nv.jit(lambda x: (x + 1, np.sum(x, 0))).lower(nv.spec((64, 524_289), "int8"), arch="sm_90")
+    assert len(program.kernels) == 1
+
+
 def test_interleaved_pairs_take_no_division_for_each_element():
     def turned(x, scale):
         return np.concatenate([x[..., 1:] * scale, -x[..., :1]], axis=-1)
@@ -121,9 +149,9 @@ def test_interleaved_pairs_take_no_division_for_each_element():
     assert not [line for line in source.splitlines() if "magic_div(" in line and " v " in line]
 
 
-@pytest.mark.parametrize("length", [5, 24, 96, 200])
+@pytest.mark.parametrize("length", [4, 24, 96, 200])
 def test_rows_that_share_operands_load_them_once_for_several(length):
     x = make_array(0, [2**20 // length + 3, length], np.float32, "dense")
     scale, shift = (make_array(seed, [length], np.float32, "dense") for seed in (1, 2))
     run = lowered_and_checked(lambda x, scale, shift: x * scale + shift, x, scale, shift).simulate(x, scale, shift)
-    assert run.kernels[0].read_from["scale"] <= x.nbytes * (0.26 if length % 4 == 0 else 1)
+    assert run.kernels[0].read_from["scale"] <= x.nbytes * 0.26

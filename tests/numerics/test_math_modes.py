@@ -43,7 +43,7 @@ def sum_of_exponentials(x):
 
 @pytest.mark.parametrize("offset", [0, 1000, -1e6])
 def test_a_float32_sum_of_exponentials_is_as_accurate_as_with_the_librarys_exp(offset):
-    """Each row has two terms that count, so that nothing hides the error of the second."""
+    """Each row has two terms that count. The simulator takes NumPy's exp, so it is a GPU that tests the formula."""
     x = np.full((4001, 256), -np.inf, np.float32)
     x[:, 0], x[:, 1], x[:, 2] = offset, offset - np.linspace(0, 20, len(x)), -3e38
     sources = [nv.jit(sum_of_exponentials, math=math).lower(x).kernels[0].source for math in ("default", "strict")]

@@ -57,6 +57,10 @@ def column_sums(xp, x):
     return xp.sum(x, axis=0)
 
 
+def rows_for_blocks(s):
+    s.bind(s.axes[1], "block")
+
+
 def dealt_out(s):
     columns, rows = s.axes
     s.across_blocks("second_kernel")
@@ -96,7 +100,8 @@ def unrolled(s):
         (row_sums, nothing, lambda s, _: s.prefetch(2, *s.stores), "only loads"),
         (row_sums, unrolled, lambda s, inner: s.prefetch(2, *s.loads, along=inner), "already has a role"),
         (row_sums, prefetching, lambda s, row: s.split(row, 2), "shape the loops first"),
-        (column_sums, nothing, lambda s, _: s.align(s.axes[0], *s.loads, 4), r"split each of \[j1\(8\)\] by 4"),
+        (column_sums, nothing, lambda s, _: s.align(s.axes[0], *s.loads, 4), r"split \[j1\(8\)\] by a fixed multiple"),
+        (column_sums, rows_for_blocks, lambda s, _: s.align(s.axes[0], *s.loads, 4), "First call across_blocks"),
         (column_sums, dealt_out, lambda s, _: s.across_blocks("last_block"), "only 'second_kernel' can combine"),
         (row_sums, nothing, lambda s, _: s.merge([]), "not one of the current axes"),
     ],

@@ -107,7 +107,8 @@ __device__ inline float exp_of_gap(float x) {
 }
 
 //# full_exp_of_gap
-// As close as the library's, in half the instructions. The product rounds down, and `lost` makes up for that.
+// For the same terms, where the sum must keep float32's accuracy: the library's, for those that count, in half the
+// instructions. The product rounds down, and `lost` makes up for that. Saturating turns its NaN at -inf into 0.
 __device__ inline float full_exp_of_gap(float x) {
 #ifdef __CUDA_ARCH__
   float power = __fmul_rd(x, 1.44269504f), lost = __saturatef(fmaf(power, -0.693147181f, x));

@@ -143,7 +143,7 @@ _op("count_reciprocal", {"f": "count_reciprocal({0})"}, np.reciprocal)  # Of a n
 APPROXIMATIONS = {FLOAT32: {OPS[name]: OPS[f"{name}_approx"] for name in ("exp", "divide", "sqrt", "tanh")}}
 
 _op("exp_of_gap", {"f": "exp_of_gap({0})"}, np.exp, cost=2)  # Of a float32 <= 0, to a unit of 1 rather than of itself.
-_op("full_exp_of_gap", {"f": "full_exp_of_gap({0})"}, np.exp, cost=4)  # The same, to a few units of itself.
+_op("full_exp_of_gap", {"f": "full_exp_of_gap({0})"}, np.exp, cost=4)  # The same, to a small part of a unit.
 _op("divide_in_range", {"f": "divide_in_range({0}, {1})"}, numerics.divide_in_range, cost=3)  # See `passes.unroll`.
 
 # Word `lane` of the Philox 4x32-10 block with this key and counter: (seed, offset, block, lane).

@@ -22,6 +22,7 @@ from nvfpy.schedule.matrix_products import MatrixProducts
 from nvfpy.schedule.placement import Held
 from nvfpy.schedule.recipe import TILE, Recipe
 from nvfpy.schedule.regrouping import Regrouper
+from nvfpy.schedule.scanning import Scanner
 from nvfpy.segment import stage as s
 
 _FEW_ELEMENTS = 32
@@ -142,7 +143,7 @@ class _Emitter(MatrixProducts, Regrouper):
             case s.Write():
                 self.write(position, value, exprs, wave)
             case s.Fold() if value.running:
-                self.scan(position, value, exprs)
+                self.states[position] = Scanner(self, value).scan(exprs)
             case s.Fold():
                 self.accumulate(position, value, exprs, wave)
             case s.Part():

@@ -1,16 +1,15 @@
-"""Emits a stage's reductions and scans: each thread's own part, then the exchange between threads."""
+"""Emits a stage's reductions: each thread's own part, then the exchange between threads."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
 from attrs import evolve
 
 from nvfpy.dtypes import DType
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant
-from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, Var, array, substitute
+from nvfpy.ir.expr import ZERO, Buffer, Expr, Ref, array, substitute
 from nvfpy.ir.kernel import (
     Accumulate,
     Assign,
@@ -120,7 +119,7 @@ class Folds(Placement):
                 join = Accumulate(state, fold.combiner, parts, tuple(step.var for step in apart), merges=True)
                 self.region.append(join, tile + apart)
         levels = PARALLEL if self.recipe.grid_method != "second_kernel" else ("thread", "cluster")
-        partials = [Partial(fold.combiner, _buffers(self.states[position])) for position, fold in folds.items()]
+        partials = [Partial(fold.combiner, buffers_of(self.states[position])) for position, fold in folds.items()]
         combined = self.over(next(iter(folds.values())), *levels)
         self.communicate(partials, combined)
         self.one_block_goes_on |= self.recipe.grid_method != "barrier" and any(
@@ -144,71 +143,6 @@ class Folds(Placement):
             indices = tuple(self.space.variables[leaf.axis] for leaf in alike)
             self.region.append(Exchange(tuple(partials), bindings, self.recipe.grid_method, indices))
 
-    def scan(self, position: int, fold: s.Fold, operands: tuple[Expr, ...]) -> None:
-        """Each thread scans its runs of neighbours; then what precedes each run is found and put in front of it."""
-        combiner, region, origin = fold.combiner, self.region, fold.origin
-        leaves, threads = self.over(fold, *TILE), self.over(fold, "thread")
-        between = [leaf for leaf in leaves if threads and self.outranks(leaf, threads[-1])]
-        groups = [leaf for leaf in threads if between and self.outranks(leaf, between[0])]
-        threads = threads[len(groups) :]
-        kept = self.tile(fold.axes & ~fold.over)
-        runs, within = kept + self.steps(between), self.steps([leaf for leaf in leaves if leaf not in between])
 
-        def snapshot(name: str, state: Sequence[Expr], tile: list[Step]) -> tuple[Var, ...]:
-            copies = tuple(Var(name, part.dtype) for part in state)
-            for copy, part in zip(copies, state):
-                region.add(Assign(copy, part, origin=origin), tile)
-            return copies
-
-        region.flush()
-        run = self.registers("run", combiner.dtypes, runs)
-        steps = tuple(step.var for step in within)
-        counted = self.at.bounds_before_the_end(fold.over)  # What follows the end reaches no result.
-        region.add(Accumulate(run, combiner, operands, steps, counted, origin=origin), runs + within)
-        result: Sequence[Expr] = snapshot("so_far", run, runs + within)
-        region.flush()
-        ahead: list[Sequence[Expr]] = []  # The states of what precedes a run, the nearest first.
-
-        def exchange(total: Sequence[Ref], tile: list[Step], among: list[Leaf], alike: Sequence[Leaf] = ()) -> None:
-            before = self.registers("before", combiner.dtypes, tile)
-            self.communicate([Partial(combiner, _buffers(total), _buffers(before))], among, alike)
-            ahead.append(before)
-
-        def carry_along(total: Sequence[Ref], tile: list[Step], loops: list[Leaf]) -> Sequence[Ref]:
-            carry = self.registers("carry", combiner.dtypes, kept)
-            over = tuple(self.space.variables[leaf.axis] for leaf in loops)
-            region.add(Accumulate(carry, combiner, (), over, merges=True, origin=origin), tile)
-            ahead.append(snapshot("carried", carry, tile))
-            region.add(Accumulate(carry, combiner, tuple(total), over, merges=True, origin=origin), tile)
-            region.flush()
-            return carry
-
-        def put_in_front(states: Sequence[Expr], name: str) -> Sequence[Expr]:
-            self.start_afresh()
-            if ahead:
-                prefix = reduce(lambda nearer, further: combiner.merge(*further, *nearer), ahead)
-                states = combiner.merge(*snapshot("prefix", prefix, runs), *states)
-            ahead.clear()
-            return snapshot(name, states, self.tile(self.everything))
-
-        if threads:
-            exchange(run, runs, threads)
-        total: Sequence[Ref] = run
-        serial, blocks = self.over(fold, "serial"), self.over(fold, "block")
-        if groups:
-            exchange(total := carry_along(total, runs, between), kept, groups)
-            total = carry_along(total, kept, serial) if serial else total
-        elif between or serial or blocks:
-            total = carry_along(total, runs, serial + between)
-        if blocks:  # While it waits for the others, a block holds nothing but its own results.
-            result = put_in_front(result, "within")
-            exchange(total, kept, blocks, self.over(fold, "thread"))
-        self.states[position] = put_in_front(result, origin.name or combiner.family)
-
-    def outranks(self, leaf: Leaf, other: Leaf) -> bool:
-        """Whether a step of `leaf` moves further along the row than one of `other`."""
-        return self.space.significance(leaf) < self.space.significance(other)
-
-
-def _buffers(state: Sequence[Expr]) -> tuple[Buffer, ...]:
+def buffers_of(state: Sequence[Expr]) -> tuple[Buffer, ...]:
     return tuple(part.buffer for part in state if isinstance(part, Ref))

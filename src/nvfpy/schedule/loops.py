@@ -137,13 +137,15 @@ class Loops(State):
         self._require_width(width, axis)
         others = [self._all[atom] for atom, _ in access._at.terms if isinstance(atom, int) and atom != axis._number]
         dealt = tuple(other._number for other in others if other.role != "block")
-        by_block = bool(dealt) and all(self._is_dealt_to_blocks(self._all[number], width) for number in dealt)
-        if rules.is_crossed(self, axis) and not (by_block and self._grid_method == "second_kernel"):
-            raise ScheduleError(
-                f"cannot align {axis}: a reduction runs across it, and needs its rows to line up. They do if you first "
-                f"call across_blocks('second_kernel'), split each of {others} by {width} and bind the inner to blocks"
-            )
-        align = Align(axis._number, len(self._all), access._at, width, by_block, dealt * by_block)
+        by_block = all(self._is_dealt_to_blocks(self._all[number], width) for number in dealt)
+        if rules.is_crossed(self, axis):
+            refusal = f"cannot align {axis}: a reduction runs across it, and needs its rows to line up. First"
+            if not by_block:
+                moving = [self._all[number] for number in dealt]
+                raise ScheduleError(f"{refusal} split {moving} by a fixed multiple of {width}, the inner for blocks")
+            if self._grid_method != "second_kernel":
+                raise ScheduleError(f"{refusal} call across_blocks('second_kernel')")
+        align = Align(axis._number, len(self._all), access._at, width, by_block, dealt if by_block else ())
         shifted = self._new_axis(
             axis.name + "a", axis.extent + width - 1, axis.along, axis._roots, axis._constant, align
         )

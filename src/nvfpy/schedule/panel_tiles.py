@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from math import gcd
 
-from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES
 from nvfpy.ir import algebra
 from nvfpy.ir.bulk import MAX_BOX, BulkCopy, TensorMap
 from nvfpy.ir.collectives import constant
@@ -20,7 +20,6 @@ from nvfpy.schedule.shared_tiles import TileCopy
 from nvfpy.schedule.statements import LOADS, STORES, Region, Step
 from nvfpy.segment.stage import Atom, Read, Write
 
-LINE_BYTES = 128
 PERIOD = 8  # Rows, after which the permutation repeats.
 
 

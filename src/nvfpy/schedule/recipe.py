@@ -42,7 +42,7 @@ class Merge:
 class Align:
     """`shifted` = `axis` + the distance of the row's start in `at` from a multiple of `width`.
 
-    If `by_block`, all of a block's rows have one distance, because the blocks take turns along the axes `dealt`.
+    If `by_block`, all of a block's rows have one distance, because the other axes are bound or `dealt` to blocks.
     """
 
     axis: int

@@ -11,14 +11,14 @@ from math import gcd
 from attrs import evolve
 
 from nvfpy.errors import ScheduleError
-from nvfpy.gpu import VECTOR_BYTES
+from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant
 from nvfpy.ir.expr import ZERO, Buffer, Var
 from nvfpy.ir.kernel import Load, Prefetch
 from nvfpy.schedule.coordinates import Coordinates, Space
 from nvfpy.schedule.panel_plans import is_whole
-from nvfpy.schedule.panel_tiles import LINE_BYTES, Panels
+from nvfpy.schedule.panel_tiles import Panels
 from nvfpy.schedule.placement import Held
 from nvfpy.schedule.recipe import Leaf, Recipe, Regrouping, Role, Split
 from nvfpy.schedule.state import State

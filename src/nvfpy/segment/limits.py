@@ -13,12 +13,9 @@ _WIDE_STRIP = 256  # Columns. Reading narrower strips twice is slower than two k
 _COLUMN_ACCUMULATORS = 1 << 14  # For each block that a row is spread over.
 
 
-def _rows_together(rows: int, contiguous: bool) -> int:
-    return 1 if contiguous else min(rows, 16)  # Strided rows share their sectors with their neighbours.
-
-
 def stays_on_chip(rows: int, length: int, contiguous: bool, gpu: Gpu) -> bool:
-    return length * _rows_together(rows, contiguous) <= ON_CHIP_ELEMENTS * gpu.max_cluster
+    together = 1 if contiguous else min(rows, 16)  # Strided rows share their sectors with their neighbours.
+    return length * together <= ON_CHIP_ELEMENTS * gpu.max_cluster
 
 
 def rows_can_wait(rows: int, length: int, contiguous: bool, gpu: Gpu) -> bool:

@@ -60,7 +60,7 @@ def segment(graph: Graph, gpu: Gpu, static_shapes: bool = False) -> Segmentation
 
 class _Fuser:
     def __init__(self, placement: Placement, gpu: Gpu, streamed: frozenset[Node]) -> None:
-        """Nothing waits in their kernel for the reductions in `streamed`."""
+        """Work that needs the result of a reduction in `streamed` goes to a later kernel."""
         self.placement, self.gpu, self.streamed = placement, gpu, streamed
         self.read_twice: set[Node] = set()  # Reductions whose rows are kept for later work, yet read again for columns.
         self.order = Order()

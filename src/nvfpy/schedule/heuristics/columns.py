@@ -34,6 +34,8 @@ _FEWEST_LANES = 8
 _FEWEST_BLOCKS = 64
 _REGISTERS = 64  # The most that these kernels take.
 _SHORT = 1024  # Rows.
+_BESIDE_STORES = 5  # The arrays outweigh the partial results of dealt rows by this, if that aligns stores;
+_BESIDE_LOADS = 64  # and by this if only loads, which do nearly as well realigned.
 _FEW_VECTORS = 2048
 _LARGE_BYTES = 32 << 20  # Reading these takes several times as long as a launch.
 _FEW_STEPS = 8
@@ -69,7 +71,8 @@ def columns(s: Schedule) -> bool:
         vector_width(s, big, inner), power_of_two_below(_MAX_STATE_BYTES // sum(r.state_bytes for r in s.reductions))
     )
     main, waits = main_access(big, inner), rows_wait(s)
-    fewest = _SHORT // 16 if main.is_store else _SHORT * 2  # Loads alone do nearly as well when they are realigned.
+    partials = 2 * width * sum(each.state_bytes for each in s.reductions)  # Bytes written and read for each column.
+    fewest = partials * (_BESIDE_STORES if main.is_store else _BESIDE_LOADS) // sum(a.dtype.itemsize for a in big)
     if dealt := not (outer or waits) and can_deal_out(down, inner, main, original, width, fewest):
         down, inner = deal_out(s, down, inner, main, width)
     else:

@@ -32,7 +32,8 @@ def clusters_that_fit(s: Schedule, resident: int, cluster: int) -> int:
 def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_bytes: int) -> int:
     """Let several blocks stride through a reduction's serial loop, if `results` blocks alone would not fill the GPU."""
     stores = any(access.is_store for access in streams(s))
-    blocks, short_ones = slots // results, ceil_div(steps.extent * step_bytes, _MOST_BYTES_PER_BLOCK >> stores)
+    most_loaded = _MOST_BYTES_PER_BLOCK // 2 if stores else _MOST_BYTES_PER_BLOCK
+    blocks, short_ones = slots // results, ceil_div(steps.extent * step_bytes, most_loaded)
     fills_the_gpu = blocks * results >= (0.85 if stores else 0.7) * slots  # Fewer blocks can keep up with reading.
     # Long-lived blocks drift apart, which slows the memory down if it both reads and writes.
     if not fills_the_gpu or (stores and short_ones * results >= _MANY_WAVES * slots):

@@ -39,10 +39,9 @@ def pointwise(s: Schedule) -> bool:
     worth_unrolling = extent(s.axes) >= FILLS_THE_GPU and s.cost < LONG_BODY
     output = max(s.stores, key=lambda store: store.bytes)
     *outer, inner = join_seamless(s, by_stride(s.axes, output))
-    rows, length = len(outer), inner.extent
     inner, width = _aligned_vectors(s, outer, inner, output, vector_width(s, big, inner), original)
     repeated = [load for load in s.loads if outer and load.stride(outer[-1]) == 0 and load.stride(inner) != 0]
-    is_shifted = len(outer) == rows and inner.extent > length
+    is_realigned = bool(repeated) and output.alignment(inner) < width
     vectors = s.vectorize(inner, width)
     many_rows = worth_unrolling and bool(outer) and outer[-1].extent >= _THREADS
     shares_operands = many_rows and bool(repeated) and load_bytes(repeated) >= load_bytes(loads)
@@ -55,7 +54,6 @@ def pointwise(s: Schedule) -> bool:
         if worth_unrolling and s.cost >= _COSTLY and width <= 4:  # Two vectors share the setting up of constants.
             unroll = max(unroll, 2)
         give(s, peel(s, s.merge(*outer, vectors), ("unroll", unroll), ("thread", _THREADS)), "block")
-        is_realigned = bool(repeated) and is_shifted
         if is_realigned and extent(original) >= WORTH_TAILORING and s.cost <= LIGHT_BODY and len(s.loads) <= 4:
             s.resident(blocks_that_fit(s, _REALIGNING_REGISTERS))  # With no such room, loads are put off to save some.
     return True

@@ -51,7 +51,7 @@ def scans(s: Schedule) -> bool:
     if row.extent <= threads * unroll:
         cover(s, row, ("unroll", ceil_div(row.extent, threads)), ("thread", threads))
     elif row.extent >= _STEPS * threads * unroll and extent([all_rows]) < 8 * s.gpu.multiprocessors:
-        beside = 64 if state_bytes > 4 else 32 * (row.extent * width > length)  # For wide states, or ragged edges.
+        beside = 64 if state_bytes > 4 else 32 if row.extent * width > length else 0  # For wide states, or for edges.
         held = clamp((_LOOK_BACK_BYTES - beside) // (width * max(load_bytes(big), state_bytes)), 1, 10)
         s.bind(_in_warps(s, row, held, _LOOK_BACK_THREADS), "block")
         s.resident(_RESIDENT - (s.gpu.capability != 90))  # Code for other GPUs takes a few more registers.
@@ -73,7 +73,8 @@ def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, unroll: 
     """Lanes take neighbouring columns. Where those are too few to fill the GPU, threads also share a column."""
     vectors = s.merge(*kept[:-1], s.vectorize(kept[-1], width))
     strips = ceil_div(vectors.extent, _STRIP)
-    unroll *= 1 + (strips <= s.gpu.multiprocessors)  # Few blocks need more in flight.
+    if strips <= s.gpu.multiprocessors:  # Few blocks need more in flight.
+        unroll *= 2
     if 2 * strips <= s.gpu.multiprocessors and row.extent >= _TALL:
         lanes = min(power_of_two_above(vectors.extent), _STRIP)  # Blocks share the columns too, and look back.
         tall = peel(s, row, ("thread", _LOOK_BACK_THREADS // lanes), ("unroll", min(unroll * 3 // 2, 32)))

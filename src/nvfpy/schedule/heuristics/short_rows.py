@@ -49,7 +49,9 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         fewest = FILLS_THE_GPU // 16 if inner.extent <= ROW_PER_LANE else 4 * FILLS_THE_GPU  # Each length is a kernel.
         suits = inner.extent <= (_SHORT if waits else ROW_PER_LANE) and elements >= fewest
         suits = suits and are_odd_runs(all_rows, inner, big)
-    if not suits:
+    _, at_once, each, _ = _tile_for(inner, big)
+    tile_bytes = at_once * each * inner.extent * sum(access.dtype.itemsize for access in big)
+    if not suits or tile_bytes > s.gpu.shared_bytes // (8 if outer else 2):  # A walk has two, and needs company.
         return False
     pieces = merged(s, outer)
     s.bind(tiles := through_shared_memory(s, all_rows, inner, big), "block")
@@ -102,12 +104,7 @@ def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Acce
 
     To spare bank conflicts, the lanes of a warp take one row together, or rows an odd number of whole words apart.
     """
-    row_per_warp = row.extent > ROW_PER_LANE
-    neighbours = 1 if row_per_warp else _WORD // gcd(_WORD, row.extent * big[0].dtype.itemsize)
-    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, _PICKED))
-    whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
-    at_once = max(_THREADS // sharing, whole_vectors if row_per_warp else WARP)
-    each = max(power_of_two_below(_BYTES // (ceil_div(row.extent, sharing) * load_bytes(big))), neighbours)
+    row_per_warp, (sharing, at_once, each, neighbours) = row.extent > ROW_PER_LANE, _tile_for(row, big)
     s.specialize(row)
     s.unroll(peel(s, row, ("thread", sharing)))
     tiles, tile = s.split(all_rows, at_once * each)
@@ -117,3 +114,14 @@ def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Acce
     for access in big:
         s.stage(access, "shared")
     return tiles
+
+
+def _tile_for(row: Axis, big: list[Access]) -> tuple[int, int, int, int]:
+    """The threads that share a row; the rows that threads take at once; those of one thread, and its neighbours."""
+    row_per_warp = row.extent > ROW_PER_LANE
+    neighbours = 1 if row_per_warp else _WORD // gcd(_WORD, row.extent * big[0].dtype.itemsize)
+    sharing = WARP if row_per_warp else power_of_two_above(ceil_div(row.extent, _PICKED))
+    whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
+    at_once = max(_THREADS // sharing, whole_vectors if row_per_warp else WARP)
+    each = max(power_of_two_below(_BYTES // (ceil_div(row.extent, sharing) * load_bytes(big))), neighbours)
+    return sharing, at_once, each, neighbours

@@ -23,7 +23,7 @@ _COLUMNS = 16  # For each thread, by choice.
 _SUM_BYTES = 128
 _SPARE_REGISTERS = 56  # Beside those that hold the rows, the weights and the sums;
 _FEWEST_SPARE = 20  # and what a light body with no edges can make do with.
-_MOST_REGISTERS = 224
+_FEWEST_REGISTERS, _MOST_REGISTERS = 96, 224
 _ENOUGH_BYTES = 30 << 10  # In flight for each multiprocessor.
 _LATENCY = 1000  # Nanoseconds for a load from busy memory.
 
@@ -58,24 +58,25 @@ def usual_shape(s: Schedule, row: Axis, width: int, big: list[Access]) -> Shape:
 
 def fullest_shape(s: Schedule, row: Axis, width: int, big: list[Access]) -> Shape | None:
     """A step takes about as long whatever it holds, so the best shape has the most on each multiprocessor."""
-    if width * big[0].dtype.itemsize < VECTOR_BYTES or row.extent <= WARP // 2:
+    # Vectors of bytes unpack into more registers than this can foresee.
+    if width * big[0].dtype.itemsize < VECTOR_BYTES or width == VECTOR_BYTES or row.extent <= WARP // 2:
         return None
     weights = sum(load.dtype.itemsize for load in s.loads if load not in big and load.stride(row) != 0)
     vector, turns = width * load_bytes(big), extent(axis for axis in s.axes if axis.role == "block")
     per_vector = (width * (column_bytes(s) + weights) + 2 * vector) // 4  # Sums, weights, this row and the next.
     merits: dict[Shape, tuple[int, ...]] = {}
-    for spare, each in product([_SPARE_REGISTERS, *[_FEWEST_SPARE] * (turns == 1 and s.cost <= LIGHT_BODY)], (2, 3, 4)):
-        if (registers := spare + each * per_vector) > _MOST_REGISTERS:
+    spares = (_SPARE_REGISTERS, _FEWEST_SPARE) if turns == 1 and s.cost <= LIGHT_BODY else (_SPARE_REGISTERS,)
+    for spare, each in product(spares, (2, 3, 4)):
+        if (registers := max(spare + each * per_vector, _FEWEST_REGISTERS)) > _MOST_REGISTERS:
             continue
         shape = _spread(s, row, each, min(warps_that_fit(s, registers) * WARP, MAX_THREADS), _THREADS // 2, registers)
         if shape.each != each or (spare == _FEWEST_SPARE and shape.cluster > 1):
             continue
         resident = warps_that_fit(s, registers) // ceil_div(shape.threads * shape.side_by_side, WARP)
-        in_flight = (
-            clusters_that_fit(s, resident, shape.cluster) // turns * turns * shape.side_by_side * row.extent * vector
-        )
-        put_off = spare == _FEWEST_SPARE and resident == 1  # Cramped, the CUDA compiler issues a vector's loads late.
-        shape = shape._replace(lags=in_flight * (each - put_off) < each * s.gpu.bandwidth * _LATENCY)
+        clusters = clusters_that_fit(s, resident, shape.cluster) // turns * turns
+        in_flight = clusters * shape.side_by_side * row.extent * vector
+        early = each - 1 if spare == _FEWEST_SPARE and resident == 1 else each  # Cramped, one vector is loaded late.
+        shape = shape._replace(lags=in_flight * early // each < s.gpu.bandwidth * _LATENCY)
         fullness = min(in_flight // s.gpu.multiprocessors, _ENOUGH_BYTES) // 2048
         merits[shape] = fullness, -shape.cluster, -each * shape.threads
     return max(merits, key=merits.__getitem__, default=None)
@@ -86,4 +87,9 @@ def _spread(s: Schedule, row: Axis, each: int, most_threads: int, block: int, re
     cluster = clamp(ceil_div(row.extent, each * most_threads), 1, s.gpu.max_cluster)
     # No more warps than the row needs: idle ones would take registers from blocks that have loads in flight.
     threads = min(lanes, ceil_div(row.extent, each * cluster * WARP) * WARP, most_threads)
-    return Shape(ceil_div(row.extent, threads * cluster), cluster, threads, max(block // threads, 1), registers)
+    each, side_by_side = ceil_div(row.extent, threads * cluster), max(block // threads, 1)
+    # In the end the rows side by side add up their sums through shared memory, with room for two more sets.
+    sums = each * extent(axis for axis in s.axes if axis.role == "vector") * column_bytes(s)
+    while side_by_side > 1 and (side_by_side + 2) * threads * sums > s.gpu.shared_bytes * 7 // 8:
+        side_by_side //= 2
+    return Shape(each, cluster, threads, side_by_side, registers)
