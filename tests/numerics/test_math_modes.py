@@ -138,7 +138,7 @@ def test_16_bit_instructions_give_numpys_bits_for_every_value(dtype):
     assert all(f"half_{name}" in function.lower(a, b).kernels[0].source for name in ("add", "subtract", "multiply"))
     with np.errstate(all="ignore"):
         for got, want in zip(function(a, b), arithmetic(a, b), strict=True):
-            np.testing.assert_array_equal(*(np.where(np.isnan(x), -1, x.view(np.uint16)) for x in (got, want)))
+            np.testing.assert_array_equal(*(np.where(np.isnan(x), 0xFFFF, x.view(np.uint16)) for x in (got, want)))
 
 
 def test_cheaper_functions_keep_16_bits_and_special_values():
