@@ -68,7 +68,8 @@ CASES = [
 def make_inputs(case, device):
     m, n, k = case.sizes if device == "cuda" else (size // 256 + 16 for size in case.sizes)
     shapes = (m, k), (n, k) if case.transposed else (k, n), (n,), (m, n)
-    x, w, b, residual = (torch.randn(shape, device=device) for shape in shapes)
+    generator = torch.Generator(device).manual_seed(0)
+    x, w, b, residual = (torch.randn(shape, device=device, generator=generator) for shape in shapes)
     w = (w / k**0.5).to(case.dtype)
     return x.to(case.dtype), w.T if case.transposed else w, b.to(case.dtype), residual.to(case.dtype)
 
@@ -76,10 +77,14 @@ def make_inputs(case, device):
 def check(case, inputs, result):
     x, w, b, residual = inputs
     rows = torch.linspace(0, len(x) - 1, CHECKED_ROWS, device=x.device).long()
-    expected = case.function(torch, x[rows].double(), w.double(), b.double(), residual[rows].double())
-    error = (torch.as_tensor(result)[rows].double() - expected).abs() / (expected.abs() + expected.abs().mean())
-    if not error.max() <= _TOLERANCES[case.dtype]:
-        raise AssertionError(f"wrong result: off by {error.max():.2g}")
+    exact = case.function(torch, x[rows].double(), w.double(), b.double(), residual[rows].double())
+    # Inductor rounds once. The others round after each operation, as the program says; the identity gives that form.
+    rounded = (x[rows].double() @ w.double()).to(x.dtype)
+    as_written = case.function(torch, torch.eye(len(rows), dtype=x.dtype, device=x.device), rounded, b, residual[rows])
+    got = torch.as_tensor(result)[rows].double()
+    error = min(((got - each).abs() / (each.abs() + each.abs().mean())).max() for each in (exact, as_written.double()))
+    if not error <= _TOLERANCES[case.dtype]:
+        raise AssertionError(f"wrong result: off by {error:.2g}")
 
 
 def measure(case, device):

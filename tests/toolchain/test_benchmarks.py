@@ -195,3 +195,15 @@ def test_the_soak(capfd):
     assert capfd.readouterr().out.count("| 10 |") == 2
     growing = [{"host_bytes": 0, "device_bytes": step * 2 * soak.MIB} for step in range(10)]
     assert not soak.is_flat(growing) and soak.is_flat(growing[:5] + growing[4:5] * 5)
+
+
+def test_a_fused_layer_may_round_once_or_as_written_but_not_be_wrong():
+    case = next(each for each in products.CASES if each.function is products.gelu_layer)
+    case = case._replace(sizes=(48 << 8, 4080 << 8, 48 << 8))  # The CPU's sizes are a 256th: as many as a GPU checks.
+    inputs = products.make_inputs(case, "cpu")
+    as_written = case.function(torch, *inputs)
+    products.check(case, inputs, as_written)
+    products.check(case, inputs, case.function(torch, *(each.float() for each in inputs)).bfloat16())
+    as_written[5, 7] += 0.125
+    with pytest.raises(AssertionError, match="wrong result"):
+        products.check(case, inputs, as_written)
