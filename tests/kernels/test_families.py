@@ -126,6 +126,19 @@ def test_large_inputs_are_read_once_in_whole_sectors_without_bank_conflicts(name
     assert first.bank_conflicts == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "loads"), [("stencil_2d", (1026, 1026), 5), ("stencil_3d", (66, 130, 130), 7)]
+)
+def test_stencils_load_neighbours_in_runs_of_whole_sectors(name, shape, loads):
+    """The L1 cache serves the repeats. Each load of a misaligned pair's half touches all of the warp's sectors."""
+    _, run = simulate(name, shape)
+    (only,) = run.kernels
+    assert only.bytes_read == loads * only.bytes_written and only.bytes_written == run.outputs[0].nbytes
+    aligned_loads, store = 2, 1  # A warp's run of at least 8 sectors may straddle one more.
+    runs = aligned_loads + 2 * (loads - aligned_loads) + store
+    assert only.sectors * 32 <= 9 / 8 * runs * only.bytes_written and only.bank_conflicts == 0
+
+
 def test_row_and_column_sums_share_one_reading_of_their_inputs():
     (grad, x, *_), run = simulate("layer_norm_backward", (32, 4096), (32, 4096), (32, 1), (32, 1))
     walk, finish = run.kernels

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from ir_kit import assert_text, bid, kernel, loop, ramp, registers, run, tensor, tid
-from schedule_kit import ROWS, block_walks_rows, centre, scheduled
+from schedule_kit import ROWS, block_walks_rows, centre, running_sums, scheduled
 
 from nvfpy.errors import SimulationError
 from nvfpy.ir.kernel import CacheHint, Hint, Load
@@ -68,3 +68,19 @@ def test_a_schedule_prefetches_each_load_in_its_first_pass_only(in_the_walk, mem
     function = scheduled(centre, hinted)
     assert function.lower(ROWS).kernels[0].source.count("prefetch.global.L2") == 1
     np.testing.assert_array_equal(function(ROWS), centre(np, ROWS))
+
+
+@pytest.mark.parametrize("across_blocks", [False, True])
+def test_only_a_scan_across_blocks_lets_its_results_leave_the_cache_first(across_blocks):
+    def hinted(s):
+        rows, row = s.axes
+        parts, lanes = s.split(s.vectorize(row, 4), 32)
+        s.bind(rows, "block")
+        s.bind(lanes, "thread")
+        if across_blocks:
+            s.bind(parts, "block")
+        s.prefetch(2, *s.loads)
+
+    function = scheduled(running_sums, hinted)
+    assert ("st.global.cs" in function.lower(ROWS).kernels[0].ptx) == across_blocks
+    np.testing.assert_array_equal(function(ROWS), running_sums(np, ROWS))

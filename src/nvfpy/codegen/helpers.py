@@ -1,8 +1,12 @@
-"""The device helpers: sections of the .cuh files, each headed `//# name`. No CUDA header is ever included."""
+"""The device helpers: sections of the .cuh files, each headed `//# name`. No CUDA header is ever included.
+
+Helpers that differ in a few words share a section: it has a heading `//# name word=value ...` for each, and `$word`s.
+"""
 
 import re
 from functools import cache
 from importlib.resources import files
+from string import Template
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 
@@ -11,9 +15,11 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 def sections() -> dict[str, str]:
     """Every helper's text by name, each after those it uses."""
     found: dict[str, str] = {}
-    for name in ("types.cuh", "scalar.cuh", "memory.cuh"):
-        parts = re.split(r"^//# (\w+)\n", files(__package__).joinpath(name).read_text(), flags=re.MULTILINE)
-        found.update(zip(parts[1::2], (text.strip() for text in parts[2::2])))
+    for file in ("types.cuh", "scalar.cuh", "memory.cuh"):
+        parts = re.split(r"^((?://# .*\n)+)", files(__package__).joinpath(file).read_text(), flags=re.MULTILINE)
+        for headings, text in zip(parts[1::2], parts[2::2]):
+            for _, name, *words in map(str.split, headings.splitlines()):
+                found[name] = Template(text.strip()).substitute(dict(word.split("=") for word in words), name=name)
     return found
 
 

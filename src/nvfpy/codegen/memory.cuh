@@ -14,12 +14,13 @@ template <int Bytes> __device__ inline void load_vector(void* to, const void* fr
 //# store_vector
 template <int Bytes> __device__ inline void store_vector(void* to, const void* from) { *(Words<Bytes>*)to = *(const Words<Bytes>*)from; }
 
-//# store_global_16
+//# store_global_16 policy=
+//# store_evicting_16 policy=.cs
 // Left to itself, the compiler may part a vector's words next to a branch, and store them one by one.
-__device__ inline void store_global_16(void* to, const void* from) {
+__device__ inline void $name(void* to, const void* from) {
   const Words<16> words = *(const Words<16>*)from;
 #ifdef __CUDA_ARCH__
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+  asm volatile("st.global$policy.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
                "r"(words.word[0]), "r"(words.word[1]), "r"(words.word[2]), "r"(words.word[3]) : "memory");
 #else
   *(Words<16>*)to = words;

@@ -190,9 +190,10 @@ class _Printer(Speller):
         if store.rank is not None:
             target = f"*in_block(&{target}, {self.text(store.rank)})"
         if store.width > 1:
-            size, space = store.width * store.target.dtype.itemsize, store.target.buffer.space
-            function = "store_global_16" if (size, space) == (16, "global") else f"store_vector<{size}>"
-            return f"{function}(&{target}, &{value});"
+            size = store.width * store.target.dtype.itemsize
+            if size == 16 and store.target.buffer.space == "global":
+                return f"store_{'evicting' if store.evict_first else 'global'}_16(&{target}, &{value});"
+            return f"store_vector<{size}>(&{target}, &{value});"
         if store.order == "release":
             return f"store_release(&{target}, {value});"
         return f"{self.volatile(store.target) if store.order == 'relaxed' else target} = {value};"

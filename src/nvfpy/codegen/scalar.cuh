@@ -256,57 +256,18 @@ template <class T> __device__ inline index_t clamp_index(T index, index_t extent
 template <class T> constexpr bool is_brain_float = false;
 template <> constexpr bool is_brain_float<bfloat16> = true;
 
-//# half_add
-template <class T> __device__ inline T half_add(T a, T b) {
-#if __CUDA_ARCH__ >= 900
-  if (is_brain_float<T>) asm("add.rn.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  else asm("add.rn.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+//# half_add since=900 instruction=add.rn widened=x+y
+//# half_subtract since=900 instruction=sub.rn widened=x-y
+//# half_multiply since=900 instruction=mul.rn widened=x*y
+//# half_maximum since=800 instruction=max.NaN widened=maximum(x,y)
+//# half_minimum since=800 instruction=min.NaN widened=minimum(x,y)
+template <class T> __device__ inline T $name(T a, T b) {
+#if __CUDA_ARCH__ >= $since
+  if (is_brain_float<T>) asm("$instruction.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
+  else asm("$instruction.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
   return a;
 #else
-  return convert<T>(convert<float>(a) + convert<float>(b));
-#endif
-}
-
-//# half_subtract
-template <class T> __device__ inline T half_subtract(T a, T b) {
-#if __CUDA_ARCH__ >= 900
-  if (is_brain_float<T>) asm("sub.rn.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  else asm("sub.rn.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  return a;
-#else
-  return convert<T>(convert<float>(a) - convert<float>(b));
-#endif
-}
-
-//# half_multiply
-template <class T> __device__ inline T half_multiply(T a, T b) {
-#if __CUDA_ARCH__ >= 900
-  if (is_brain_float<T>) asm("mul.rn.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  else asm("mul.rn.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  return a;
-#else
-  return convert<T>(convert<float>(a) * convert<float>(b));
-#endif
-}
-
-//# half_maximum
-template <class T> __device__ inline T half_maximum(T a, T b) {
-#if __CUDA_ARCH__ >= 800
-  if (is_brain_float<T>) asm("max.NaN.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  else asm("max.NaN.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  return a;
-#else
-  return convert<T>(maximum(convert<float>(a), convert<float>(b)));
-#endif
-}
-
-//# half_minimum
-template <class T> __device__ inline T half_minimum(T a, T b) {
-#if __CUDA_ARCH__ >= 800
-  if (is_brain_float<T>) asm("min.NaN.bf16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  else asm("min.NaN.f16 %0, %1, %2;" : "=h"(a.bits) : "h"(a.bits), "h"(b.bits));
-  return a;
-#else
-  return convert<T>(minimum(convert<float>(a), convert<float>(b)));
+  const float x = convert<float>(a), y = convert<float>(b);
+  return convert<T>($widened);
 #endif
 }

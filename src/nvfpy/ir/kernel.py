@@ -111,6 +111,7 @@ class Store(Statement):
     `copies` are the indices along which threads hold the same value, until `thread_predicates` turns them into mask.
     `rank` names another block of the cluster; with a `barrier`, the bytes count on that block's mbarrier, and exist for
     those who have waited on it. `may_collide` admits several writers of one element, as a scatter does.
+    With `evict_first`, the caches give a whole vector's place away before others.
     """
 
     target: Ref
@@ -123,6 +124,7 @@ class Store(Statement):
     may_collide: bool = False
     origin: Origin = NOWHERE
     barrier: Ref | None = None
+    evict_first: bool = False
 
 
 @frozen(eq=False, repr=False)

@@ -6,6 +6,8 @@
 
 Memory then keeps streaming while blocks compute or wait for each other, and their own loads come back sooner. One hint
 fetches a whole line, so the neighbouring threads that share lines each take another step of the unrolled loops.
+
+In a scan across blocks, hinted lines wait long for their turn, so the results are marked to leave the cache first.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,9 +21,9 @@ from nvfpy.gpu import LINE_BYTES
 from nvfpy.ir import algebra
 from nvfpy.ir.collectives import constant, repeat
 from nvfpy.ir.expr import ZERO, Expr, Var, substitution
-from nvfpy.ir.kernel import Assign, Body, CacheHint, For, If, KernelIR, Load, Statement
+from nvfpy.ir.kernel import Assign, Body, CacheHint, Exchange, For, If, KernelIR, Load, Statement, Store
 from nvfpy.ir.prefetch import Loops, unconditional
-from nvfpy.ir.traverse import map_bodies, map_expressions, rewrite
+from nvfpy.ir.traverse import map_bodies, map_expressions, rewrite, walk
 
 
 def cache_hints(kernel: KernelIR) -> KernelIR:
@@ -45,7 +47,18 @@ def cache_hints(kernel: KernelIR) -> KernelIR:
                     yield _later(index, load.hint.steps, extents[index], partial(_each_line, kernel, loops, hint))
 
     hinted = map_bodies(kernel, partial(visit, extents={kernel.block: kernel.blocks}))
-    return rewrite(hinted, lambda each: evolve(each, hint=None) if isinstance(each, Load) and each.hint else None)
+    hinted = rewrite(hinted, lambda each: evolve(each, hint=None) if isinstance(each, Load) and each.hint else None)
+    return rewrite(hinted, _leaving_first) if any(map(_looks_back, walk(kernel))) else hinted
+
+
+def _looks_back(statement: Statement) -> bool:
+    return isinstance(statement, Exchange) and statement.across_blocks and bool(statement.partials[0].before)
+
+
+def _leaving_first(statement: Statement) -> Statement | None:
+    if isinstance(statement, Store) and statement.target.buffer.space == "global":
+        return evolve(statement, evict_first=True)
+    return None
 
 
 def _later(index: Var, steps: int, extent: Expr, body: Callable[[dict[Var, Expr]], list[Statement]]) -> Statement:
