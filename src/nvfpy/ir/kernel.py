@@ -383,6 +383,11 @@ class Exchange(Statement):
     def across_blocks(self) -> bool:
         return any(binding.combined and binding.level == "block" for binding in self.bindings)
 
+    @property
+    def looks_back(self) -> bool:
+        """Whether it is a scan across blocks."""
+        return self.across_blocks and bool(self.partials[0].before)
+
 
 @frozen(eq=False, repr=False)
 class KernelIR:

@@ -48,11 +48,8 @@ def cache_hints(kernel: KernelIR) -> KernelIR:
 
     hinted = map_bodies(kernel, partial(visit, extents={kernel.block: kernel.blocks}))
     hinted = rewrite(hinted, lambda each: evolve(each, hint=None) if isinstance(each, Load) and each.hint else None)
-    return rewrite(hinted, _leaving_first) if any(map(_looks_back, walk(kernel))) else hinted
-
-
-def _looks_back(statement: Statement) -> bool:
-    return isinstance(statement, Exchange) and statement.across_blocks and bool(statement.partials[0].before)
+    looks_back = any(isinstance(each, Exchange) and each.looks_back for each in walk(kernel))
+    return rewrite(hinted, _leaving_first) if looks_back else hinted
 
 
 def _leaving_first(statement: Statement) -> Statement | None:

@@ -28,7 +28,7 @@ def reductions(kernel: KernelIR) -> KernelIR:
     if any(exchange.method == "in_turn" for exchange in across):
         raise PassError("blocks are to reduce in turn, which needs the pass grid_serialization before reductions")
     body = _lower(kernel, kernel.body, in_loop=False)
-    if any(exchange.partials[0].before for exchange in across):
+    if any(exchange.looks_back for exchange in across):
         body = number_blocks_by_ticket(kernel, body)
     cooperative = kernel.cooperative or any(exchange.method == "barrier" for exchange in across)
     return evolve(kernel, body=_await_cluster_start(body) if kernel.cluster > 1 else body, cooperative=cooperative)
@@ -43,7 +43,7 @@ def _lower(kernel: KernelIR, body: Body, in_loop: bool) -> Body:
             result.append(map_bodies(statement, partial(_lower, kernel, in_loop=repeats)))
             continue
         partials, bindings = statement.partials, statement.bindings
-        if partials[0].before and statement.across_blocks:
+        if statement.looks_back:
             looking, clearing = look_back(kernel, statement)
             result += looking
             at_end += clearing

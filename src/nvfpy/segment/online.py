@@ -26,6 +26,8 @@ def use_online_softmax(graph: Graph, gpu: Gpu, math: Math) -> Graph:
         return graph
     exact, exact_elsewhere = need_full_precision(graph, math), need_full_precision(graph, math, apart_from=found)
     pairs = [(total, maximum) for total, maximum in found.items() if _pays(total, exact, exact_elsewhere, gpu)]
+    if not pairs:
+        return graph
     combiners: dict[Node, Combiner] = {}  # For each maximum that takes on a sum.
     maximum_of: dict[Node, Node] = {}
     for total, maximum in pairs:

@@ -13,6 +13,7 @@ from nvfpy.schedule.heuristics.common import (
     clamp,
     cover,
     extent,
+    extent_of,
     join_seamless,
     keeps_rows,
     load_bytes,
@@ -116,7 +117,7 @@ def _is_narrow_and_odd(s: Schedule, down: Axis, across: Axis, big: list[Access])
 
 def _state_bytes(s: Schedule) -> int:
     """Of one thread's accumulators."""
-    return extent(axis for axis in s.axes if axis.role == "vector") * sum(each.state_bytes for each in s.reductions)
+    return extent_of(s, "vector") * sum(each.state_bytes for each in s.reductions)
 
 
 def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, in_flight: int) -> list[Axis]:

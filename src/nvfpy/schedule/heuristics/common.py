@@ -36,6 +36,10 @@ def extent(axes: Iterable[Axis | None]) -> int:
     return prod([axis.extent for axis in axes if axis is not None])
 
 
+def extent_of(s: Schedule, *roles: str) -> int:
+    return extent(axis for axis in s.axes if axis.role in roles)
+
+
 def along(s: Schedule) -> list[Axis]:
     return [axis for axis in s.axes if axis.along]
 
@@ -125,4 +129,8 @@ def in_tiles(s: Schedule, *tiles: Axis) -> None:
     for axis in tiles:
         s.bind(axis, "block")
     s.reorder(*tiles)
-    s.reorder(*by_stride([axis for axis in s.axes if axis.role == "thread"], s.stores[0]))
+    order_threads_like(s, s.stores[0])
+
+
+def order_threads_like(s: Schedule, access: Access) -> None:
+    s.reorder(*by_stride([axis for axis in s.axes if axis.role == "thread"], access))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nvfpy.gpu import REGISTERS_PER_SM, WARP
-from nvfpy.schedule.heuristics.common import ceil_div, clamp, extent, load_bytes, streams
+from nvfpy.schedule.heuristics.common import ceil_div, clamp, extent_of, load_bytes, streams
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 _GROUP = 16  # Multiprocessors.
@@ -55,12 +55,9 @@ def prefetch(s: Schedule, big: Sequence[Access], rotated_in: Axis | None = None,
     loads = [access for access in big if access.is_plain and not access.is_store]
     if not loads or s.gpu.l2_bytes < _LARGE_L2:
         return
-
-    def count(*roles: str) -> int:
-        return extent(axis for axis in s.axes if axis.role in roles)
-
-    clusters = ceil_div(int(lead * _PREFETCH_BYTES), load_bytes(loads) * count("cluster", "thread", "unroll", "vector"))
+    cluster_bytes = load_bytes(loads) * extent_of(s, "cluster", "thread", "unroll", "vector")
+    clusters = ceil_div(int(lead * _PREFETCH_BYTES), cluster_bytes)
     if rotated_in:
-        s.prefetch(ceil_div(clusters, count("block")) + 1, *loads, along=rotated_in)
+        s.prefetch(ceil_div(clusters, extent_of(s, "block")) + 1, *loads, along=rotated_in)
     else:
-        s.prefetch(clusters * count("cluster"), *loads)
+        s.prefetch(clusters * extent_of(s, "cluster"), *loads)

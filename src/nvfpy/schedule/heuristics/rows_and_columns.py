@@ -12,7 +12,7 @@ from nvfpy.schedule.heuristics.common import (
     by_stride,
     clamp,
     cover,
-    extent,
+    extent_of,
     join_seamless,
     load_bytes,
     peel,
@@ -82,7 +82,7 @@ def _fits_tiles(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> bo
 def _walk(s: Schedule, steps: Axis, cluster: int, registers: int) -> Axis:
     """Share the steps among resident blocks. Returns each block's own."""
     resident = blocks_that_fit(s, registers)
-    turns = extent(axis for axis in s.axes if axis.role == "block")
+    turns = extent_of(s, "block")
     blocks = clamp(steps.extent // _MIN_STEPS, 1, max(clusters_that_fit(s, resident, cluster) // turns, 1))
     if blocks > 1:
         steps, spread = s.split(steps, blocks, fixed=False)

@@ -18,6 +18,7 @@ from nvfpy.schedule.heuristics.common import (
     is_seamless,
     load_bytes,
     merged,
+    order_threads_like,
     peel,
     power_of_two_above,
     power_of_two_below,
@@ -49,9 +50,11 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         fewest = FILLS_THE_GPU // 16 if inner.extent <= ROW_PER_LANE else 4 * FILLS_THE_GPU  # Each length is a kernel.
         suits = inner.extent <= (_SHORT if waits else ROW_PER_LANE) and elements >= fewest
         suits = suits and are_odd_runs(all_rows, inner, big)
+    if not suits:
+        return False
     _, at_once, each, _ = _tile_for(inner, big)
     tile_bytes = at_once * each * inner.extent * sum(access.dtype.itemsize for access in big)
-    if not suits or tile_bytes > s.gpu.shared_bytes // (8 if outer else 2):  # A walk has two, and needs company.
+    if tile_bytes > s.gpu.shared_bytes // (8 if outer else 2):  # A walk has two, and needs company.
         return False
     pieces = merged(s, outer)
     s.bind(tiles := through_shared_memory(s, all_rows, inner, big), "block")
@@ -88,7 +91,7 @@ def interleaved_rows(s: Schedule, big: list[Access]) -> bool:
     s.bind(results := s.merge(*batches, strips), "block")
     slots = s.gpu.multiprocessors * blocks_that_fit(s, _REGISTERS // 2)
     share_among_blocks(s, steps, results.extent, slots, s.threads * unroll * width * load_bytes(big))
-    s.reorder(*by_stride([axis for axis in s.axes if axis.role == "thread"], big[0]))
+    order_threads_like(s, big[0])
     return True
 
 

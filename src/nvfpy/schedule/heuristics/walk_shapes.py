@@ -8,7 +8,7 @@ from nvfpy.schedule.heuristics.common import (
     LIGHT_BODY,
     ceil_div,
     clamp,
-    extent,
+    extent_of,
     load_bytes,
     power_of_two_above,
     power_of_two_below,
@@ -62,7 +62,7 @@ def fullest_shape(s: Schedule, row: Axis, width: int, big: list[Access]) -> Shap
     if width * big[0].dtype.itemsize < VECTOR_BYTES or width == VECTOR_BYTES or row.extent <= WARP // 2:
         return None
     weights = sum(load.dtype.itemsize for load in s.loads if load not in big and load.stride(row) != 0)
-    vector, turns = width * load_bytes(big), extent(axis for axis in s.axes if axis.role == "block")
+    vector, turns = width * load_bytes(big), extent_of(s, "block")
     per_vector = (width * (column_bytes(s) + weights) + 2 * vector) // 4  # Sums, weights, this row and the next.
     merits: dict[Shape, tuple[int, ...]] = {}
     spares = (_SPARE_REGISTERS, _FEWEST_SPARE) if turns == 1 and s.cost <= LIGHT_BODY else (_SPARE_REGISTERS,)
@@ -89,7 +89,7 @@ def _spread(s: Schedule, row: Axis, each: int, most_threads: int, block: int, re
     threads = min(lanes, ceil_div(row.extent, each * cluster * WARP) * WARP, most_threads)
     each, side_by_side = ceil_div(row.extent, threads * cluster), max(block // threads, 1)
     # In the end the rows side by side add up their sums through shared memory, with room for two more sets.
-    sums = each * extent(axis for axis in s.axes if axis.role == "vector") * column_bytes(s)
+    sums = each * extent_of(s, "vector") * column_bytes(s)
     while side_by_side > 1 and (side_by_side + 2) * threads * sums > s.gpu.shared_bytes * 7 // 8:
         side_by_side //= 2
     return Shape(each, cluster, threads, side_by_side, registers)
