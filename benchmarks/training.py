@@ -2,7 +2,8 @@
 
 A step is the forward pass, the loss, the backward pass and torch's fused AdamW, which is the same for all. Each model
 and contestant gets a process of its own with empty caches. They take their first steps side by side, unless told
-otherwise. Once all have, the warm steps are timed one process at a time.
+otherwise. Once all have, the warm steps are timed one process at a time. A step's GPU time is the sum of its kernels'
+times, which leaves out the waits for the host that a shallow model has.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import math
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -31,9 +33,16 @@ CONTESTANTS = {
     "inductor-graphs": {"backend": "inductor", "mode": "reduce-overhead"},
     "nvfpy-graphs": {"backend": "nvfpy", "mode": "reduce-overhead"},
 }
-COLUMNS = {"step_ms": "step ms", "host_ms": "host ms", "cold_s": "cold s", "peak_gib": "peak GiB", "loss": "loss"}
+COLUMNS = {
+    "gpu_ms": "GPU ms",
+    "step_ms": "step ms",
+    "host_ms": "host ms",
+    "cold_s": "cold s",
+    "peak_gib": "peak GiB",
+    "loss": "loss",
+}
 LOSS_TOLERANCE = 0.02  # Relative to eager's, in the fifth step. Contestants draw different dropout masks.
-TIMING_SECONDS = 2  # Of the time limit, this much for each process is kept for its warm steps.
+TIMING_SECONDS = 4  # Of the time limit, this much for each process is kept for its warm steps.
 
 
 def _serve(pipe, environment, *setting):
@@ -128,12 +137,13 @@ class Contest:
             self.ask(self.entries, "first_step", until=timing_starts)
         for entry in self.entries:
             self.ask([entry], "time_steps", options.batches, options.steps, until=limit)
+            self.ask([entry], "list_kernels", until=limit)
         check_losses([entry.result for entry in self.entries])
         self.save()
         print_table(self.entries)
+        print_means([entry.result for entry in self.entries])
         for entry in compilers if options.profile else ():
-            if "error" not in entry.result and self.elapsed() < limit - TIMING_SECONDS:
-                self.ask([entry], "list_kernels", until=limit)
+            if "launches" in entry.result:
                 print_profile(entry, options.profile)
 
 
@@ -153,6 +163,26 @@ def print_table(entries):
         fault = result.get("error") or result.get("wrong")
         print(f"{entry}{figures}", f"FAILED: {fault}" if fault else result.get("counters", ""))
     print(*{entry.result["machine"] for entry in entries if "machine" in entry.result}, flush=True)
+
+
+def print_means(results):
+    """Compares each contestant with Inductor, over the models that both trained correctly."""
+    good = [each for each in results if "gpu_ms" in each and not each.keys() & {"error", "wrong"}]
+    peers = {each["model"]: each for each in good if each["contestant"] == "inductor"}
+    for contestant in CONTESTANTS:
+        own = {each["model"]: each for each in good if each["contestant"] == contestant and each["model"] in peers}
+        if own and contestant != "inductor":
+            speeds = {model: peers[model]["gpu_ms"] / each["gpu_ms"] for model, each in own.items()}
+            print(f"{contestant} over Inductor, speed on the GPU: {_summary(speeds)}")
+            if all(each["peak_gib"] for each in own.values()):
+                peaks = {model: each["peak_gib"] / peers[model]["peak_gib"] for model, each in own.items()}
+                print(f"{contestant} over Inductor, peak memory: {_summary(peaks)}")
+    sys.stdout.flush()
+
+
+def _summary(ratios):
+    each = ", ".join(f"{model} {ratio:.2f}" for model, ratio in ratios.items())
+    return f"geometric mean {statistics.geometric_mean(ratios.values()):.3f} ({each})"
 
 
 def print_profile(entry, count):

@@ -91,4 +91,5 @@ class Trainer:
             self.finish()
         kind = DeviceType.CUDA if self.on_gpu else DeviceType.CPU
         events = sorted((e for e in profiler.events() if e.device_type == kind), key=lambda e: e.time_range.start)
-        return {"launches": [(round(event.time_range.elapsed_us(), 1), event.name[:160]) for event in events]}
+        launches = [(round(e.time_range.elapsed_us(), 1), e.name[:160]) for e in events if not e.is_user_annotation]
+        return {"launches": launches, "gpu_ms": sum(duration for duration, _ in launches) / 1e3}
