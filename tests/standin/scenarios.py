@@ -16,7 +16,7 @@ from schedule_kit import CASES, flipped, scheduled
 import nvfpy as nv
 from nvfpy import nvfuser
 from nvfpy.runtime import device as devices
-from nvfpy.runtime import memory
+from nvfpy.runtime import memory, semaphores
 from standin.driver import DEFAULT_STREAM
 from standin.libraries import Described, Lender, make_cupy
 
@@ -219,8 +219,11 @@ def test_what_cannot_be_captured_is_refused(driver, cupy):
     assert not graph
 
 
+@pytest.mark.parametrize("has_room", [True, False])
 @pytest.mark.parametrize("case", ["last block", "in turn", "grid barrier"])
-def test_streams_and_graphs_never_share_semaphores(driver, cupy, case):
+def test_streams_and_graphs_never_share_semaphores(driver, cupy, case, has_room, monkeypatch):
+    if not has_room:
+        monkeypatch.setattr(semaphores, "_RESERVE_BYTES", 0)
     function, values, schedule = CASES[case]
     f, x = scheduled(function, schedule), cupy.asarray(values)
     for stream in (21, 21, 22):
@@ -229,14 +232,17 @@ def test_streams_and_graphs_never_share_semaphores(driver, cupy, case):
     assert len(driver.calls("zero")) <= 2
     driver.captured[21] = graph = []
     with cupy.stream(21):
-        result = f(x)
+        results = f(x), f(x)
     del driver.captured[21]
-    first, again, second, captured = (entry[3]["semaphore"] for entry in driver.calls("launch"))
-    assert first == again and len({first, second, captured}) == 3
-    driver.rest_of(captured)[:] = 1  # The graph's pool may have lent it out between replays.
-    for work in graph:
+    first, again, second, *captured = (entry[3]["semaphore"] for entry in driver.calls("launch"))
+    assert first == again and len({first, second, *captured}) == 4
+    assert len(graph) == (2 if has_room else 4)  # The reserve spares each launch a memset.
+    for address in () if has_room else captured:
+        driver.rest_of(address)[:] = 1  # The graph's pool may have lent it out between replays.
+    for work in graph * 2:
         work()
-    equal(result.get(), function(np, values))
+    for result in results:
+        equal(result.get(), function(np, values))
 
 
 def test_an_instrumented_kernel_is_read_back_and_never_captured(driver, cupy, capsys):

@@ -12,7 +12,7 @@ from typing import Any
 
 from nvfpy.locks import new_lock
 from nvfpy.runtime.device import Device
-from nvfpy.runtime.driver import call, cuda, failure, with_edge_data
+from nvfpy.runtime.driver import call, cuda, failure, relaxed_capture, relaxed_mode, temporary_stream, with_edge_data
 
 MAX_GRAPHS = 64  # That one GPU keeps, ready to launch.
 
@@ -70,7 +70,7 @@ class Graphs:
         """Runs the work as one graph. It is recorded only if none with this key is at hand."""
         with self._lock:
             if key not in self._ready:
-                with _relaxed():
+                with relaxed_capture():
                     if len(self._ready) >= MAX_GRAPHS:
                         call("cuGraphExecDestroy", self._ready.popitem(last=False)[1])
                     self._ready[key] = _instantiate(work)
@@ -132,28 +132,11 @@ def _capture_of(stream: int) -> tuple[Any, list[Any]]:
 @contextmanager
 def _capturing_into(graph: Any) -> Iterator[int]:
     """A new stream, whose work becomes the graph's nodes."""
-    stream = call("cuStreamCreate", int(cuda().CUstream_flags.CU_STREAM_NON_BLOCKING))
-    try:
-        call("cuStreamBeginCaptureToGraph", stream, graph, None, None, 0, _relaxed_mode())
+    with temporary_stream() as stream:
+        call("cuStreamBeginCaptureToGraph", stream, graph, None, None, 0, relaxed_mode())
         try:
-            yield int(stream)
+            yield stream
         finally:
             status, _ = cuda().cuStreamEndCapture(stream)
         if status:
             raise failure(status, "recording a loop as a CUDA graph")
-    finally:
-        cuda().cuStreamDestroy(stream)
-
-
-def _relaxed_mode() -> Any:
-    return cuda().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-
-
-@contextmanager
-def _relaxed() -> Iterator[None]:
-    """In any other mode, making or destroying a graph would break a capture that another thread has begun."""
-    before = call("cuThreadExchangeStreamCaptureMode", _relaxed_mode())
-    try:
-        yield
-    finally:
-        call("cuThreadExchangeStreamCaptureMode", before)

@@ -15,10 +15,9 @@ from nvfpy.locks import on_fork
 from nvfpy.runtime import driver
 from nvfpy.runtime.driver import DEFAULT_STREAM, call
 from nvfpy.runtime.memory import Heap, Loans
+from nvfpy.runtime.semaphores import Semaphores
 
 _DEFAULT_SHARED_LIMIT = 48 << 10
-_SEMAPHORE_BYTES = 256 << 10  # Enough for the look-back of a scan over 512 MiB, which then launches no memset.
-_MAX_SEMAPHORE_STREAMS = 128
 
 
 class Function:
@@ -47,8 +46,8 @@ class Device:
         self.context: int | None = int(self._handle)
         # Modules are never unloaded, since a captured graph may still launch them.
         self._functions: dict[bytes, Function] = {}
-        self._semaphores: dict[int, int] = {}
         self.heap = Heap(self._handle, driver.has_memory_pools(index))
+        self.semaphores = Semaphores(self.heap, has_reserve=self.gpu.language == "cuda")
 
     def current(self) -> AbstractContextManager[None]:
         return driver.pushed(self._handle)
@@ -68,20 +67,6 @@ class Device:
             function.shared_limit = interface.shared_bytes
         return function
 
-    def semaphores(self, size: int, stream: int) -> int | None:
-        """This stream's semaphores, which each launch finds zero and leaves zero. None if the caller must allocate."""
-        if size > _SEMAPHORE_BYTES or self.is_capturing(stream):
-            return None
-        if (identity := driver.stream_identity(stream)) is None:
-            return None
-        if identity not in self._semaphores:
-            if len(self._semaphores) >= _MAX_SEMAPHORE_STREAMS:
-                return None
-            address = self.heap.allocate(_SEMAPHORE_BYTES, stream)
-            self.zero(address, _SEMAPHORE_BYTES, stream)
-            self._semaphores.setdefault(identity, address)
-        return self._semaphores[identity]
-
     def zero(self, address: int, size: int, stream: int) -> None:
         call("cuMemsetD8Async", address, 0, size, stream)
 
@@ -97,7 +82,7 @@ class Device:
         call("cuStreamSynchronize", stream)
 
     def is_capturing(self, stream: int) -> bool:
-        return stream > DEFAULT_STREAM and bool(call("cuStreamIsCapturing", stream))
+        return driver.is_capturing(stream)
 
     def order(self, first: int, then: int) -> None:
         """Let later work on one stream wait for the work now on another."""

@@ -125,6 +125,34 @@ def temporary_event() -> Iterator[Any]:
 
 
 @contextmanager
+def temporary_stream() -> Iterator[int]:
+    """One that does not wait for the default stream."""
+    stream = call("cuStreamCreate", int(cuda().CUstream_flags.CU_STREAM_NON_BLOCKING))
+    try:
+        yield int(stream)
+    finally:
+        cuda().cuStreamDestroy(stream)
+
+
+def is_capturing(stream: int) -> bool:
+    return stream > DEFAULT_STREAM and bool(call("cuStreamIsCapturing", stream))
+
+
+def relaxed_mode() -> Any:
+    return cuda().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+@contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """In any other mode, allocating, waiting, or making a graph would break a capture that any thread has begun."""
+    before = call("cuThreadExchangeStreamCaptureMode", relaxed_mode())
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", before)
+
+
+@contextmanager
 def pushed(context: Any) -> Iterator[None]:
     call("cuCtxPushCurrent", context)
     try:

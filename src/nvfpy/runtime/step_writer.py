@@ -152,8 +152,7 @@ def _scalar(position: int, dtype: DType) -> tuple[str, str]:
 
 
 def _semaphores(device: Device, size: int, allocate: Allocator, stream: int) -> tuple[Any, int]:
-    """A captured graph may replay on any stream, so it gets semaphores of its own and zeroes them each time."""
-    address = device.semaphores(size, stream)
+    address = device.semaphores.address(size, stream)
     return _zeroed(device, size, allocate, stream) if address is None else (None, address)
 
 
