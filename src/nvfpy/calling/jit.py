@@ -159,15 +159,15 @@ class Jitted:
                 continue
             more_arrays, more_addresses, more_numbers, objects = reached
             shortcut = variant.shortcut
-            # Written before the call changes its objects, and anew now and then, for what a shortcut checks beyond
-            # the key, such as torch's modes.
-            if variant in tried and (variant.look_ups + 1).bit_count() == 1:
+            # Written in the first call, which is slow anyway, and before it changes its objects. Written anew now
+            # and then, for what a shortcut checks beyond the key, such as torch's modes.
+            if (variant.look_ups + 1).bit_count() == 1:
                 shortcut = shortcut_to(variant, args, kwargs, more_arrays)
             result = variant.run(
                 arrays + more_arrays, addresses + more_addresses, numbers + more_numbers, objects, keep
             )
             if result is not MISS:
-                variant.look_ups += variant in tried
+                variant.look_ups += 1
                 variant.shortcut, self._shortcut = shortcut, shortcut or no_shortcut
                 return result
         raise TraceError(f"something that {self._name} uses changed while it was being traced")

@@ -22,7 +22,7 @@ from nvfpy.runtime.runners import resident_copy, runner_for
 class Variant:
     def __init__(self, traced: Traced, plan: Plan, placement: Placement, jit: Jit) -> None:
         """`jit` compiles the backward, if there is one."""
-        self.look_ups = 0  # The warm calls that found it by their key.
+        self.look_ups = 0  # The calls that it served without its shortcut.
         self.shortcut: Any = None
         self.reads = traced.reads
         self._traced, self._scalars, self._make_result = traced, traced.scalars, traced.make_result
