@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from ir_kit import assert_text, bid, kernel, lowered, ramp, registers, run, tensor, tid
 
+import nvfpy as nv
 from nvfpy.dtypes import FLOAT32
 from nvfpy.ir.kernel import Assign, Atomic, Barrier, Binding, Exchange, Load, Partial, Shuffle, Store
 from nvfpy.ir.traverse import walk
@@ -80,3 +81,21 @@ def test_a_scan_gives_each_thread_the_sum_of_those_before_it(threads):
 def test_a_kernel_without_an_exchange_is_left_as_it_is():
     before = kernel(Load(registers("x")[0], source[tid]))
     assert reductions(before) is before
+
+
+@pytest.mark.parametrize(("depth", "lanes", "width", "cluster"), [(64, 7, 2, 1), (48, 5, 1, 1), (40, 3, 4, 2)])
+def test_many_threads_states_are_thinned_before_one_thread_combines_them(depth, lanes, width, cluster):
+    def schedule(s):
+        columns, rows = s.axes
+        s.bind(s.vectorize(columns, width), "thread")
+        rows, down = s.split(rows, depth)
+        s.bind(down, "thread")
+        s.bind(s.split(rows, cluster)[1], "cluster")
+        s.reorder(*sorted(s.axes, key=lambda axis: not axis.along))
+
+    x = np.random.default_rng(0).standard_normal((131, lanes * width)) + 100
+    program = nv.jit(lambda x: (x.var(0), x.argmax(0)), schedule=schedule).lower(x, arch="sm_90")
+    variances, places = program.simulate(x).outputs
+    np.testing.assert_allclose(variances, x.var(0), rtol=1e-13)
+    np.testing.assert_array_equal(places, x.argmax(0))
+    assert program.kernels[0].source.count("__syncthreads") == 3

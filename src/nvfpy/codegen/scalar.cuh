@@ -272,6 +272,11 @@ template <class T> __device__ inline T count_reciprocal(T count) { return 1 / co
 #ifdef __CUDA_ARCH__
 // Unlike rcp.approx, this folds when the count is known.
 template <> __device__ inline float count_reciprocal(float count) { asm("div.approx.ftz.f32 %0, 0f3F800000, %0;" : "+f"(count)); return count; }
+// A division would branch to its slow path, which keeps neighbouring steps from overlapping.
+template <> __device__ inline double count_reciprocal(double count) {
+  const double guess = count_reciprocal((float)count), error = fma(-count, guess, 1.0);
+  return fma(guess, fma(error, error, error), guess);
+}
 #endif
 
 //# philox

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nvfpy.gpu import Gpu
 from nvfpy.scalar.matrix_formats import format_of
-from nvfpy.schedule.handles import Access, Reduction, Strides
+from nvfpy.schedule.handles import Access, Axis, Reduction, Strides
 from nvfpy.segment import stage as s
 
 
@@ -25,7 +25,7 @@ def indices_of(structure: s.Structure) -> list[s.Affine]:
     return [at for value in structure.values if type(value) is not s.Compute for at in s.affines_of(value)]
 
 
-def describe_accesses(stage: s.Stage, strides: dict[tuple, Strides]) -> dict[Access, Site]:
+def describe_accesses(stage: s.Stage, axes: list[Axis], strides: dict[tuple, Strides]) -> dict[Access, Site]:
     """Each access gets the entry of `strides` for its index's terms."""
     sites, extents = {}, [stage.concrete(size) for size in stage.structure.extents]
     for position, value in enumerate(stage.structure.values):
@@ -34,9 +34,9 @@ def describe_accesses(stage: s.Stage, strides: dict[tuple, Strides]) -> dict[Acc
             count = prod([extent for axis, extent in enumerate(extents) if value.axes >> axis & 1])
             size = min(count, prod(tensor.shape)) * value.dtype.itemsize
             is_store, is_plain = isinstance(value, s.Write), all(isinstance(atom, int) for atom, _ in at.terms)
-            access = Access(
-                tensor.name, (value.tensor, offset), value.dtype, is_store, size, is_plain, offset, strides[at.terms]
-            )
+            spacings = {} if is_plain else {axis: _spacing(stage, at, number) for number, axis in enumerate(axes)}
+            start, own = (value.tensor, offset), strides[at.terms]
+            access = Access(tensor.name, start, value.dtype, is_store, size, is_plain, offset, own, spacings)
             sites[access] = Site(position, value.tensor, at, value.axes, offset)
     return sites
 
@@ -57,6 +57,20 @@ def strides_of(stage: s.Stage, at: s.Affine) -> tuple[dict[int, int | None], int
             offset = gcd(offset, stride)
             strides.update(dict.fromkeys(_axes_in(stage, atom)))
     return strides, offset
+
+
+def _spacing(stage: s.Stage, at: s.Affine, axis: int) -> int:
+    """The most that any term of an index moves in a usual step of the axis. A gather's index is taken to move by 1."""
+
+    def steps(atom: s.Atom) -> int:
+        if isinstance(atom, s.Quotient):
+            quotient = _spacing(stage, atom.of, axis) // stage.concrete(atom.div)
+            return quotient % stage.concrete(atom.mod) if atom.mod else quotient
+        if isinstance(atom, s.Window):
+            return _spacing(stage, atom.of, axis)
+        return int(atom == axis if isinstance(atom, int) else axis in _axes_in(stage, atom))
+
+    return max((steps(atom) * abs(stage.concrete(size)) for atom, size in at.terms), default=0)
 
 
 def _axes_in(stage: s.Stage, atom: s.Atom) -> list[int]:

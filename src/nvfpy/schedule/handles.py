@@ -42,6 +42,7 @@ class Access:
     is_plain: bool  # Whether the address is just a stride times each axis: no gather, concat or uneven reshape.
     _offset: int
     _strides: Strides  # The verbs keep these up to date.
+    _spacings: dict[Axis, int]  # Along the stage's first axes, if it is not plain.
 
     def __repr__(self) -> str:
         return f"{'store to' if self.is_store else 'load of'} {self.name}"
@@ -49,6 +50,11 @@ class Access:
     def stride(self, axis: Axis) -> int | None:
         """Elements from one step of the axis to the next: 0 for a broadcast, None if it varies."""
         return self._strides.get(axis, 0)
+
+    def spacing(self, axis: Axis) -> int:
+        """Like the stride's magnitude, but where that varies, what a step usually moves by. 0 if that is unknown."""
+        stride = self.stride(axis)
+        return self._spacings.get(axis, 0) if stride is None else abs(stride)
 
     def alignment(self, axis: Axis) -> int:
         """The greatest power of two, up to 16 elements, that divides the address wherever `axis` is zero."""

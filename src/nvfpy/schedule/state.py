@@ -33,7 +33,7 @@ class State:
         indices = {at.terms: at for at in indices_of(self.structure)}
         self._root_strides = {terms: strides_of(stage, at)[0] for terms, at in indices.items()}
         self.strides: dict[tuple, Strides] = {terms: {} for terms in indices}  # Of each index, by its terms.
-        self.sites = describe_accesses(stage, self.strides)
+        self.sites = describe_accesses(stage, self._root_axes, self.strides)
         self.accesses = tuple(self.sites)
         self.loads = tuple(access for access in self.accesses if not access.is_store)
         self.stores = tuple(access for access in self.accesses if access.is_store)

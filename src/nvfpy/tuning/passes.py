@@ -7,6 +7,7 @@ class Passes(NamedTuple):
     # reductions
     few_partials: int = 4  # Up to this many partial results, every thread reads them all: cheaper than more shuffles.
     max_partial_reads: int = 16  # Per thread. Past it, dividing the elements among threads is worth a second barrier.
+    min_thinning: int = 8  # A round that divides the states by less than this saves less than its barrier costs.
     max_unrolled_merges: int = 32  # More run in a serial loop, to keep the code small.
     states_in_flight: int = 4  # How many other blocks' states a thread loads at once, to overlap their latencies.
     fetch_registers: int = 32  # The registers that those states may take.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from math import isqrt
 
 from nvfpy.ir.kernel import Assign, Body, For, If, Partial, Shuffle, Statement, Store
 from nvfpy.passes.common.builders import assign_all, each_element, elements, load_all, only_first, repeat, update
@@ -15,10 +16,11 @@ from nvfpy.scalar import algebra
 from nvfpy.scalar.combiners import Combiner
 from nvfpy.scalar.expr import ZERO, Buffer, Expr, Ref, Var, array, as_expr, constant, counter
 
+_Mailbox = Callable[[Expr, Expr], list[Ref]]
+_Mailboxes = dict[Partial, _Mailbox]
 
-def _mailbox(
-    group: ThreadGroup, partial: Partial, senders: int | None = None, by_sender: bool = False
-) -> Callable[[Expr, Expr], list[Ref]]:
+
+def _mailbox(group: ThreadGroup, partial: Partial, senders: int | None = None, by_sender: bool = False) -> _Mailbox:
     """New shared memory for the states of `senders` (by default all members), by element and sender.
 
     `by_sender` keeps each one's elements together, for lanes that take neighbouring elements.
@@ -83,8 +85,8 @@ def all_reduce(group: ThreadGroup, partials: Sequence[Partial]) -> Body:
     )
     if alone:
         return tuple(body)
-    count = constant(partials[0].state[0].size)
-    if count > 1 and count * group.members > tuning.max_partial_reads * group.lanes and group.members > group.peers:
+    words = constant(partials[0].state[0].size) * max(len(partial.state) for partial in partials)
+    if words * group.members > tuning.max_partial_reads * group.lanes and group.members > group.peers:
         return (*body, *_divide_elements(group, partials))
     mailboxes = {partial: _mailbox(group, partial) for partial in partials}
 
@@ -150,42 +152,63 @@ def _fold_states(
 
 
 def _divide_elements(group: ThreadGroup, partials: Sequence[Partial]) -> list[Statement]:
-    """For states of many elements: one thread of the block combines each element, and hands the result to all.
+    """For many states: the threads of the block divide the combining among them, and hand the results to all.
 
-    In a cluster it first hands it to its counterparts in the other blocks, and combines theirs.
+    It takes up to three rounds. Spare threads first thin out the senders' states. One thread then combines each
+    element's. In a cluster it hands the result to its counterparts in the other blocks, and combines theirs.
     """
     senders, count = group.members // group.peers, constant(partials[0].state[0].size)
     worker, workers = group.member_in_block * group.lanes + group.lane, senders * group.lanes
-    # Neighbouring workers take neighbouring elements; an odd pitch puts those in different banks.
-    inboxes = {partial: _mailbox(group, partial, senders | 1) for partial in partials}
-    relays = {partial: _mailbox(group, partial, group.peers, by_sender=True) for partial in partials}
-    outboxes = {partial: _mailbox(group, partial, 1) for partial in partials}
+    most = min(workers // count, senders // group.kernel.gpu.tuning.passes.min_thinning, isqrt(senders))
+    is_any_order = all(partial.combiner.commutative for partial in partials)
+    thinned = max((size for size in range(2, most + 1) if senders % size == 0 and is_any_order), default=1)
+
+    def mailboxes(senders: int, by_sender: bool = False) -> _Mailboxes:
+        return {partial: _mailbox(group, partial, senders, by_sender) for partial in partials}
+
+    def fold(source: _Mailboxes, many: int, left: int, target: _Mailboxes, to_peers: bool = False) -> list[Statement]:
+        """One round, which leaves `left` states of each element's `many`."""
+
+        def every_nth(mailbox: _Mailbox, element: Expr, first: Expr, number: Expr) -> list[Ref]:
+            return mailbox(element, number * left + first)
+
+        def take(turn: Expr) -> list[Statement]:
+            task, body = turn * workers + worker, []
+            element, place = task // left, task % left
+            for each in partials:
+                total = [array("total", dtype, "register", {}) for dtype in each.combiner.dtypes]
+                states = functools.partial(every_nth, source[each], element, place)
+                body += _fold_states(group, each.combiner, total, many // left, states)
+                if to_peers:
+                    send_total = functools.partial(send, target[each](element, group.peer), total)
+                    body += repeat("peer", group.peers, send_total)
+                else:
+                    body += [Store(box, part) for box, part in zip(target[each](element, place), total)]
+            return [If(algebra.less(task, count * left), tuple(body))]
+
+        return repeat("turn", -(-count * left // workers), take)
+
+    def send(boxes: Sequence[Ref], total: Sequence[Ref], peer: Expr) -> list[Statement]:
+        return [Store(box, part, rank=group.rank_of(peer)) for box, part in zip(boxes, total)]
 
     def post(partial: Partial, element: Expr) -> list[Statement]:
         pairs = zip(inboxes[partial](element, group.member_in_block), elements(partial.state, element))
         return [Store(box, part, only_first(group.lane)) for box, part in pairs]
 
-    def combine(boxes: dict, many: int, onwards: bool, turn: Expr) -> list[Statement]:
-        element, body = turn * workers + worker, []
-        for each in partials:
-            total = [array("total", dtype, "register", {}) for dtype in each.combiner.dtypes]
-            body += _fold_states(group, each.combiner, total, many, functools.partial(boxes[each], element))
-            if onwards:
-                body += repeat("peer", group.peers, functools.partial(send, relays[each](element, group.peer), total))
-            else:
-                body += [Store(box, part) for box, part in zip(outboxes[each](element, ZERO), total)]
-        return [If(algebra.less(element, count), tuple(body))]
-
-    def send(boxes: Sequence[Ref], total: Sequence[Ref], peer: Expr) -> list[Statement]:
-        return [Store(box, part, rank=group.rank_of(peer)) for box, part in zip(boxes, total)]
-
     def collect(partial: Partial, element: Expr) -> list[Statement]:
         loaded, loads = load_all("part", outboxes[partial](element, ZERO))
         return loads + assign_all(elements(partial.state, element), loaded)
 
-    rounds = [(inboxes, senders, group.peers > 1), *[(relays, group.peers, False)] * (group.peers > 1)]
-    combining = [s for each in rounds for s in repeat("turn", -(-count // workers), functools.partial(combine, *each))]
-    return [*each_element(partials, post), *combining, *each_element(partials, collect)]
+    # The pitches put the states that neighbouring workers read in different banks.
+    inboxes, outboxes = mailboxes(senders | 1 if thinned == 1 else senders + thinned), mailboxes(1)
+    body, boxes, many = each_element(partials, post), inboxes, senders
+    if thinned > 1:
+        fewer = mailboxes(thinned | 1)
+        body, boxes, many = body + fold(boxes, many, thinned, fewer), fewer, thinned
+    if group.peers > 1:
+        relays = mailboxes(group.peers, by_sender=True)
+        body, boxes, many = body + fold(boxes, many, 1, relays, to_peers=True), relays, group.peers
+    return [*body, *fold(boxes, many, 1, outboxes), *each_element(partials, collect)]
 
 
 def all_scan(group: ThreadGroup, partial: Partial) -> Body:

@@ -121,8 +121,8 @@ def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, i
         if (count := ceil_div(vectors.extent, lanes)) < tuning.few_strips and tailored:
             lanes = ceil_div(vectors.extent, count)
         strips = [peel(s, vectors, ("thread", lanes))]
-    # The exchange holds one state for each thread, and two more for each lane.
-    room = int(s.gpu.shared_bytes * tuning.exchange_share) // state_bytes - 2 * lanes
+    # The exchange holds one state for each thread, and up to a quarter as many and two for each lane as it thins them.
+    room = (int(s.gpu.shared_bytes * tuning.exchange_share) // state_bytes - 2 * lanes) * 4 // 5
     threads = min(threads, tuning.exchange_bytes // state_bytes, room)
     depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
     steps = peel(s, down, ("unroll", unroll), ("thread", depth))

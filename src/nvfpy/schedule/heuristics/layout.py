@@ -42,7 +42,7 @@ def load_bytes(accesses: Iterable[Access]) -> int:
 
 def by_stride(axes: Sequence[Axis], access: Access) -> list[Axis]:
     """The axes in the order in which they lie in the access's memory, slowest first."""
-    return sorted(axes, key=lambda axis: -abs(access.stride(axis) or 1 << 62))
+    return sorted(axes, key=lambda axis: -(access.spacing(axis) or 1 << 62))
 
 
 def is_seamless(access: Access, slow: Axis, fast: Axis) -> bool:

@@ -23,7 +23,7 @@ def rows(s: Schedule) -> bool:
     if not along(s) or any(each.is_scan or not each.along for each in s.reductions):
         return False
     big = streams(s)
-    if not by_stride(s.axes, big[0])[-1].along and any(big[0].stride(axis) for axis in across(s)):
+    if not by_stride(s.axes, big[0])[-1].along and any(big[0].spacing(axis) for axis in across(s)):
         return False
     in_order = not all(each.commutative for each in s.reductions)
     if not in_order and interleaved_rows(s, big):
