@@ -86,6 +86,8 @@ def loops_for(p: Placement, axes: int, element: Ref) -> list[Step]:
 
 def filled_tile(p: Placement, position: int, region: Region, level: int) -> Tile:
     """The shared tile of a staged load. The first call in a region places its copy."""
+    if (same_as := p.tiles[position].same_as) is not None:
+        position = same_as
     value = p.values[position]
     assert isinstance(value, s.Read)
     if position not in p.filled:

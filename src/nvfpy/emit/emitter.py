@@ -7,7 +7,6 @@ reduction ends a sweep, and the next one recomputes what it needs, from loads th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd
 
 from attrs import evolve
 
@@ -214,14 +213,17 @@ def _start_epilogue(p: Placement, plan: EpilogueLayout) -> None:
     """Store a matmul's results in a shared tile, and place what follows over that tile's rows and columns."""
     _compute(p, [plan.value])
     value, held, axes = p.values[plan.value], p.held[plan.value], (plan.rows, plan.columns)
-    extents = tuple(constant(p.space.extents[axis]) for axis in axes)
-    tile = Tile.of("result", value.dtype, extents, panel=gcd(extents[1], LINE_BYTES // value.dtype.itemsize))
+    height, length = (constant(p.space.extents[axis]) for axis in axes)
+    if plan.padding:
+        tile = Tile.of("result", value.dtype, (height, length + plan.padding))
+    else:
+        tile = Tile.of("result", value.dtype, (height, length), panel=min(length, LINE_BYTES // value.dtype.itemsize))
     accesses.store(p, tile.at(p.at.in_tile(axes)), held.expr, value, held.level)
 
     p.use(Space(_without_loops_below(p.recipe, *axes), like=p.space, renewed=axes))
     p.epilogue_rows = p.space.roots[plan.rows]
     rows, columns = p.steps(p.recipe.leaves[-2:])
-    p.region.statements.append(Epilogue(rows, columns, plan.width, plan.at_once))
+    p.region.statements.append(Epilogue(rows, columns, plan.width, plan.at_once, plan.alignment))
     source, result = tile.at([rows.var, columns.var]), Var(value.origin.name or "result", value.dtype)
     p.region.add(Load(result, source, origin=value.origin), accesses.loops_for(p, value.axes, source), 0, LOADS)
     p.held = {plan.value: Held(result, p.region)}

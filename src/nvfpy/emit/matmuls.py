@@ -36,9 +36,7 @@ def multiply(p: Placement, matrix: MatrixTile) -> None:
                 + _in_order(p, matrix.operand),
             )
             return element.buffer[first(element.offset)], False
-        axes, same_as = p.tiles[position].axes, p.tiles[position].same_as
-        copied = position if same_as is None else same_as
-        tile = filled_tile(p, copied, p.outermost_for(p.values[position].axes), 0)
+        axes, tile = p.tiles[position].axes, filled_tile(p, position, p.outermost_for(p.values[position].axes), 0)
         return tile.at([first(p.at.axis(axis)) for axis in axes]), not p.space.roots[axes[-1]] & fold.over
 
     (left, left_across), (right, right_across) = operand(matrix.left), operand(matrix.right)

@@ -91,7 +91,7 @@ class SharedTile(NamedTuple):
 
     With a `panel`, the tile is stored in strips that many elements wide, as TMA, `wgmma` and `ldmatrix` expect. With
     `dimensions`, those of its tensor map, TMA copies it. A matmul's operands hold `zeros` past the array's edges.
-    One that is the `same_as` an earlier matmul's operand is not copied again. Along each axis, so many `repeats` of
+    One that is the `same_as` another operand is not copied again. Along each axis, so many `repeats` of
     its steps share an element. If the tile's rows lie in separate pages, each `run` of so many lies in one.
     """
 
@@ -138,7 +138,9 @@ class MatrixTile(NamedTuple):
 class EpilogueLayout(NamedTuple):
     """A block's `rows` by `columns` of the matmul result `value` change layout through shared memory.
 
-    Afterwards each thread takes `at_once` vectors of `width` elements in each step.
+    Afterwards each thread takes `at_once` vectors of `width` elements in each step. With an `alignment`, each row is
+    shifted so that warps store from a multiple of so many elements on. The shared tile is swizzled, unless its rows
+    have `padding`.
     """
 
     value: int
@@ -146,6 +148,8 @@ class EpilogueLayout(NamedTuple):
     columns: int
     width: int
     at_once: int
+    alignment: int = 0
+    padding: int = 0
 
 
 class Ahead(NamedTuple):

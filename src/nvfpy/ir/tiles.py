@@ -225,9 +225,13 @@ class TileSort(Statement):
 @roles(rows="mentioned", columns="mentioned")
 @frozen(eq=False, repr=False)
 class Epilogue(Statement):
-    """The block's threads are to share the loops over `rows` and `columns`, `at_once` vectors of `width` at a time."""
+    """The block's threads are to share the loops over `rows` and `columns`, `at_once` vectors of `width` at a time.
+
+    With an `alignment`, a warp's part of each row of the first store is to start at a multiple of so many elements.
+    """
 
     rows: Step
     columns: Step
     width: int
     at_once: int
+    alignment: int = 0

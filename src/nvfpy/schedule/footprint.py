@@ -44,7 +44,7 @@ def _upper_bound(state: State, recipe: Recipe) -> int:
         total += bins.size * bins.copies * recipe.structure.values[bins.value].dtype.itemsize + _SMALL_BYTES
     if plan := recipe.epilogue:
         rows, columns = (state.axes[axis].extent for axis in (plan.rows, plan.columns))
-        total += (rows + 8) * columns * state.reductions[0].result_bytes
+        total += (rows + 8) * (columns + plan.padding) * state.reductions[0].result_bytes
     for reduction in state.reductions:
         if reduction.is_sort:  # The operands, a copy of the key and the positions, in rows of up to twice the length.
             total += 2 * (state.extent("thread", *TILE) + state.extent("thread")) * (2 * reduction.state_bytes + 8)

@@ -21,7 +21,8 @@ def plan_tiles(state: State) -> tuple[SharedTile, ...]:
     tiles = {access: plan_tile(state, access) for access, where in state.staged.items() if where != "registers"}
     operands = list(dict.fromkeys(operand for reduction in state.reductions for operand in reduction.factors))
     are_all_loaded = all(len(reduction.factors) == 2 for reduction in state.reductions)
-    are_whole = all(operand in tiles and is_whole(state, tiles[operand]) for operand in operands)
+    # Threads that overshoot a side of the tile only compute results that are never stored.
+    are_whole = all(each in tiles and is_whole(state, tiles[each], not state.matmuls) for each in operands)
     if are_whole and (are_all_loaded or state.matmuls):
         tiles.update({operand: tiles[operand]._replace(zeros=True) for operand in operands})
     for operand in operands if state.matmuls else ():
@@ -31,7 +32,29 @@ def plan_tiles(state: State) -> tuple[SharedTile, ...]:
     for first, second in permutations([access for access in operands if access in by_tma], 2):
         if _serves_second_matmul(state, first, tiles[first], second, tiles[second]):
             tiles[second] = tiles[second]._replace(same_as=tiles[first].value)
+    if len(state.reductions) == 1 and len(operands) == 2 and are_whole and _are_one_tile(state, tiles, *operands):
+        tiles[operands[1]] = tiles[operands[1]]._replace(same_as=tiles[operands[0]].value)
     return tuple(tiles.values())
+
+
+def _are_one_tile(state: State, tiles: dict[Access, SharedTile], left: Access, right: Access) -> bool:
+    """Whether the two operands of a matmul have the same elements in each block, as in a narrow `x.T @ x`."""
+
+    def describe(operand: Access) -> tuple:
+        own = next((axis for axis in tiles[operand].axes if not state.axes[axis].along), None)
+        geometry = operand if own is None or not operand.is_plain else _geometry(state, operand, tiles[operand], own)
+        return operand.start, geometry, state.staged[operand], state.ahead.get(operand), tiles[operand].panel
+
+    return describe(left) == describe(right)
+
+
+def _geometry(state: State, access: Access, tile: SharedTile, own: int) -> tuple:
+    """Of the array and the tile. The operand's `own` axis counts only by its extent, if one tile covers it."""
+    whole = state.tree.innermost_of(own)[-1]
+    is_covered = state.axes[own].extent >= state.axes[whole].extent
+    names: dict = dict.fromkeys((own, whole), -1) if is_covered else {}
+    strides = {(names.get(axis, axis), state.stage.concrete(step)) for axis, step in map_strides(state, access).items()}
+    return state.axes[whole].extent, strides, [(names.get(axis, axis), state.axes[axis].extent) for axis in tile.axes]
 
 
 def _serves_second_matmul(state: State, first: Access, tile: SharedTile, second: Access, other: SharedTile) -> bool:
@@ -40,17 +63,7 @@ def _serves_second_matmul(state: State, first: Access, tile: SharedTile, second:
     using = next((each for each in state.matmuls if each.right == other.value and each.operand), None)
     if not nested or not using or (first.start, tile.panel) != (second.start, other.panel):
         return False
-
-    def geometry(tile: SharedTile, own: int) -> tuple:
-        """Of the tensor map and the tile. The operand's own axis counts by its extent, if one tile covers it."""
-        whole = state.tree.innermost_of(own)[-1]
-        covered = state.axes[own].extent >= state.axes[whole].extent
-        names: dict = dict.fromkeys((own, whole), -1) if covered else {}
-        dimensions = {(names.get(axis, axis), state.stage.concrete(stride)) for axis, stride in tile.dimensions}
-        spanned = [(names.get(axis, axis), state.axes[axis].extent) for axis in tile.axes]
-        return state.axes[whole].extent, dimensions, spanned
-
-    return geometry(tile, nested.depth) == geometry(other, using.columns)
+    return _geometry(state, first, tile, nested.depth) == _geometry(state, second, other, using.columns)
 
 
 def why_not_by_tma(state: State, access: Access) -> str:
@@ -78,9 +91,9 @@ def why_not_by_tma(state: State, access: Access) -> str:
     return ""
 
 
-def is_whole(state: State, tile: SharedTile) -> bool:
+def is_whole(state: State, tile: SharedTile, only_along: bool = False) -> bool:
     """Whether the loops step through the tile exactly."""
-    axes = [state.axes[axis] for axis in tile.axes]
+    axes = [state.axes[axis] for axis in tile.axes if state.axes[axis].along or not only_along]
     return all(axis.extent == prod(leaf.extent for leaf in state.leaves_of(axis)) for axis in axes)
 
 

@@ -50,6 +50,17 @@ def is_seamless(access: Access, slow: Axis, fast: Axis) -> bool:
     return step is not None and access.stride(slow) == step * fast.extent
 
 
+def longest_run(axes: Sequence[Axis], loads: Sequence[Access]) -> list[Axis]:
+    """The neighbours that make the longest side of all these loads. Beside a gather's jumps, a seam costs nothing."""
+    runs: list[list[Axis]] = []
+    for axis in by_stride(axes, loads[0]):
+        if runs and all(load.stride(runs[-1][-1]) is None or is_seamless(load, runs[-1][-1], axis) for load in loads):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    return max(runs, key=extent, default=[])
+
+
 def fits_tma(s: Schedule, load: Access, one: Axis, other: Axis | None) -> bool:
     """Whether TMA can copy tiles that span these axes."""
     axes = [axis for axis in (one, other) if axis is not None]

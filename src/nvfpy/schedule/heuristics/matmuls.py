@@ -16,7 +16,7 @@ from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES
 from nvfpy.ir.kernel import GridMethod
 from nvfpy.scalar.matrix_formats import FORMATS
 from nvfpy.schedule.heuristics import work
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, fits_tma, is_seamless
+from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, fits_tma, longest_run
 from nvfpy.schedule.heuristics.moves import peel
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above
 from nvfpy.schedule.schedule import Access, Axis, Schedule
@@ -36,7 +36,8 @@ def products(s: Schedule) -> bool:
         return False
     operands, count = pairs[0], len(pairs)  # Several matmuls have one operand in common.
     tuning, least = s.gpu.tuning.matmuls, s.gpu.tuning.operands
-    matmul, runs = s.reductions[0], [_longest_side(s, *operands), _longest_side(s, *operands[::-1])]
+    matmul, turns = s.reductions[0], (operands, operands[::-1])
+    runs = [longest_run([axis for axis in across(s) if a.stride(axis) != 0 == b.stride(axis)], [a]) for a, b in turns]
     if not all(runs) or extent(runs[0] + runs[1]) < least.min_results or extent(along(s)) < least.min_length:
         return False
     if not matmul.factors and min(map(extent, runs)) < tuning.min_paired_side:
@@ -138,17 +139,6 @@ def _unit_for(s: Schedule, sides: dict[Access, Axis], batch: int, m: Axis, n: Ax
     if dtype.itemsize > 1:
         return tuning.wgmma if in_groups else tuning.mma
     return tuning.mma_8_bit if not in_groups else tuning.wgmma_float8 if kind.is_rough else tuning.wgmma_int8
-
-
-def _longest_side(s: Schedule, operand: Access, other: Access) -> list[Axis]:
-    """Of the axes that only this operand has, the neighbours that make its longest side. The others are batch axes."""
-    runs: list[list[Axis]] = []
-    for axis in by_stride([axis for axis in across(s) if operand.stride(axis) != 0 == other.stride(axis)], operand):
-        if runs and (operand.stride(runs[-1][-1]) is None or is_seamless(operand, runs[-1][-1], axis)):
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-    return max(runs, key=extent, default=[])
 
 
 def _has_many_small_tiles(s: Schedule, batch: int, m: int, n: int, k: int) -> bool:

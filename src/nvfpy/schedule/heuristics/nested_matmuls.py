@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nvfpy.emit.recipe import Instruction
 from nvfpy.gpu import REGISTER_BYTES, WARP
 from nvfpy.ir.matrices import DEPTH, WARP_GROUP
-from nvfpy.schedule.heuristics.layout import across, by_stride, extent, fits_tma, is_seamless
+from nvfpy.schedule.heuristics.layout import across, by_stride, extent, fits_tma, longest_run
 from nvfpy.schedule.heuristics.moves import give, merged, peel
 from nvfpy.schedule.heuristics.work import rows_wait
 from nvfpy.schedule.rounding import ceil_div, clamp
@@ -62,7 +62,7 @@ def nested_matmuls(s: Schedule) -> bool:
     lefts, rights = [left for left, _ in pairs], [right for _, right in pairs]
     values = list(dict.fromkeys(each.factors[0] for each in second))
     wide = [axis for axis in across(s) if _only(axis, values, lefts + rights)]
-    side = _longest_run([axis for axis in across(s) if _only(axis, lefts, rights + values)], lefts)
+    side = longest_run([axis for axis in across(s) if _only(axis, lefts, rights + values)], lefts)
     if not side or bool(wide) != bool(values) or not all(each.suits_tensor_cores for each in nested + second):
         return False
     for page in walked[1:] if rights[0].stride(walked[0]) is None else ():
@@ -141,17 +141,6 @@ def _is_same(values: Access, d: Axis | None, right: Access, k: Axis, others: lis
     ):
         return False
     return all(values.stride(axis) == right.stride(axis) for axis in others)
-
-
-def _longest_run(axes: list[Axis], loads: list[Access]) -> list[Axis]:
-    """The axes that make the longest side of all these operands. The others count as batches."""
-    runs: list[list[Axis]] = []
-    for axis in by_stride(axes, loads[0]):
-        if runs and all(is_seamless(load, runs[-1][-1], axis) for load in loads):
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-    return max(runs, key=extent, default=[])
 
 
 def _choose_shape(s: Schedule, in_groups: bool, sizes: _Sizes) -> _Shape | None:
