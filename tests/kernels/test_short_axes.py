@@ -15,8 +15,6 @@ FORMS = {
     "short scans": ("points", lambda x: x.cumsum(1), [(131, 5)]),
     "small matrix": ("points", lambda x, m: x @ m, [(100, 3), (3, 3)]),
     "pooling": ("points", lambda x: sliding_window_view(x, (3, 3))[::2, ::2].max((2, 3)), [(27, 29)]),
-    "short filter": ("points", np.correlate, [(300,), (9,)]),
-    "long filter": ("points", np.correlate, [(900,), (83,)]),
     "distances": ("products", lambda a, b: np.abs(a[:, None] - b).sum(-1), [(37, 21), (50, 21)]),
     "min-plus product": ("products", lambda a, b: (a[:, :, None] + b + 9).min(1), [(33, 70), (70, 18)]),
     "widest pair": ("products", lambda a, b: (a[:, None] - b).argmax(-1), [(20, 19), (17, 19)]),

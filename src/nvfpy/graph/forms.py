@@ -191,6 +191,16 @@ def digits_of(form: Form, kind: Literal["variable", "data", "window"]) -> Iterat
             yield from digits_of(digit.base.of, kind)
 
 
+def slides(form: Form) -> Iterator[Digit]:
+    """The upper parts of the rows' digits that move the form as a step along a row does: there, windows overlap."""
+    terms = [(digit, weight) for digit, weight in form.terms if digit.base.kind == "variable"]
+    for step in (weight for digit, weight in terms if digit.base.of == ALONG):
+        for digit, weight in terms:
+            ratio = step // weight
+            if digit.base.of == ROW and ratio * weight == step and 1 < ratio < digit.size and digit.size % ratio == 0:
+                yield Digit(digit.base, digit.div * ratio, digit.size // ratio)
+
+
 @_remembered
 def counts_through(form: Form) -> frozenset[int] | None:
     """The variables of a form that takes each of 0, 1, 2... exactly once as they run; else None."""

@@ -119,6 +119,7 @@ class _StageBuilder:
         self.tables: dict[Use, Origin] = {}  # and the indices that are checked before their gather, with its line.
 
         digits = [digit for form in dict.fromkeys(used) for digit in forms.digits_of(form, "variable")]
+        digits += [digit for form in dict.fromkeys(used) for digit in forms.slides(form)]
         self.extents: list[s.Size] = []
         self.variables: dict[int, Form] = {}
         self.axes_of = [0] * 4
@@ -218,8 +219,13 @@ class _StageBuilder:
             atom = self.atom(digit, axes, looked_up)
             weights[atom] = weights.get(atom, 0) + weight
         concrete = tuple([term for term in weights.items() if term[1]])
-        terms = self.shared(("terms", concrete), lambda: tuple([(a, self.size(w, (1, -1))) for a, w in concrete]))
+        terms = self.shared(("terms", concrete), lambda: self.strides(concrete))
         return self.shared(("affine", concrete, form.offset), lambda: s.Affine(terms, self.size(form.offset, (0,))))
+
+    def strides(self, terms: tuple[tuple[s.Atom, int], ...]) -> tuple[tuple[s.Atom, s.Size], ...]:
+        """Equal strides are one parameter, so that a kernel can tell that its windows overlap."""
+        sizes = {stride: self.size(stride, (1, -1)) for stride in dict.fromkeys([stride for _, stride in terms])}
+        return tuple([(atom, sizes[stride]) for atom, stride in terms])
 
     def atom(self, digit: Digit, axes: list[int], looked_up: list[int]) -> s.Atom:
         base = digit.base

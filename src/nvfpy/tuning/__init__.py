@@ -11,7 +11,7 @@ from nvfpy.tuning.graphs import FusionRoots, Loops, Nesting, Operands, Rewrites,
 from nvfpy.tuning.kernels import Costs, General, Launches, Occupancy, Runs
 from nvfpy.tuning.matmuls import ComputedOperands, Matmuls, NestedMatmuls
 from nvfpy.tuning.passes import Passes
-from nvfpy.tuning.reductions import Columns, Persistent, Points, Rows, Scans, ShortRows
+from nvfpy.tuning.reductions import Columns, Contractions, Persistent, Points, Rows, Scans, ShortRows
 from nvfpy.tuning.sorts import Histograms, Sorts
 
 
@@ -30,6 +30,7 @@ class Tuning(NamedTuple):
     pointwise: Pointwise = Pointwise()
     stencils: Stencils = Stencils()
     transposes: Transposes = Transposes()
+    contractions: Contractions = Contractions()
     points: Points = Points()
     rows: Rows = Rows()
     short_rows: ShortRows = ShortRows()

@@ -3,6 +3,19 @@
 from typing import NamedTuple
 
 
+class Contractions(NamedTuple):
+    min_uses: int = 8  # Of each element. With fewer, the L1 cache keeps up with a load for every use.
+    max_components: int = 4  # Along an axis that one thread takes whole.
+    state_bytes: int = 48  # Of a thread's results. More would save few loads, and cost occupancy.
+    threads_per_sm: int = 1024  # That keep its arithmetic units busy.
+    min_steps: int = 8  # For each thread that shares a row, to pay for their exchange.
+    max_steps: int = 128  # For each thread, if the GPU is not full.
+    max_instructions: int = 1024  # Of the unrolled body,
+    max_unroll: int = 80  # and its steps along the row, whose loads take a register each.
+    looped_unroll: int = 16  # Steps in each turn of a loop along the row,
+    shared_unroll: int = 4  # and if threads share the row.
+
+
 class Points(NamedTuple):
     max_stride: int = 12  # Between a warp's lanes, on average. Beyond it the L1 cache is slower than the memory.
     max_length: int = 80  # Of a row that is unrolled. Its loads take a register each,

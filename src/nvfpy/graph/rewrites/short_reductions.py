@@ -20,9 +20,9 @@ def unroll_short_reductions(graph: Graph, gpu: Gpu) -> Graph:
     in_nests = computed_in_nests(graph.nodes)
 
     def rule(old: Node, node: Node) -> Node | None:
-        if isinstance(node, Reduce) and longest_user[old] > of_pairs and in_nests.isdisjoint((old, *old.operands)):
+        if isinstance(node, Reduce) and longest_user[old] > 1 and in_nests.isdisjoint((old, *old.operands)):
             expands = old.size > max(largest_source[operand] for operand in old.operands)
-            if node.length <= (of_pairs if expands else always):
+            if node.length <= (of_pairs if expands else always * (longest_user[old] > of_pairs)):
                 states[old] = _unrolled(node)
         return states[old.operands[0]][old.part] if isinstance(old, Result) and old.operands[0] in states else None
 

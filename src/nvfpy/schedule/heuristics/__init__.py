@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from nvfpy.schedule.heuristics.columns import columns
 from nvfpy.schedule.heuristics.computed_operands import computed_operands
+from nvfpy.schedule.heuristics.contractions import contractions
 from nvfpy.schedule.heuristics.histograms import histograms
 from nvfpy.schedule.heuristics.matmuls import products
 from nvfpy.schedule.heuristics.nested_matmuls import nested_matmuls as nested_matmuls
@@ -29,6 +30,7 @@ FAMILIES: tuple[Callable[[Schedule], bool], ...] = (
     pointwise,
     products,
     computed_operands,
+    contractions,
     points,
     scans,
     rows_and_columns,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import prod
 
+from nvfpy.gpu import LINE_BYTES
 from nvfpy.ir.tiles import SWIZZLE_ROWS
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -59,6 +60,20 @@ def longest_run(axes: Sequence[Axis], loads: Sequence[Access]) -> list[Axis]:
         else:
             runs.append([axis])
     return max(runs, key=extent, default=[])
+
+
+def mean_stride(s: Schedule, access: Access, axes: Sequence[Axis]) -> float:
+    """The cache lines that a warp's access touches, as the stride in elements that would touch as many.
+
+    Its lanes count through `axes`, whose last axis is the fastest.
+    """
+    steps = [
+        (prod(axis.extent for axis in axes[at + 1 :]), axis.extent, access.stride(axis) or 0)
+        for at, axis in enumerate(axes)
+    ]
+    places = [sum(lane // every % count * stride for every, count, stride in steps) for lane in range(s.gpu.warp)]
+    per_line = LINE_BYTES // access.dtype.itemsize
+    return len({place // per_line for place in places}) * per_line / s.gpu.warp
 
 
 def fits_tma(s: Schedule, load: Access, one: Axis, other: Axis | None) -> bool:

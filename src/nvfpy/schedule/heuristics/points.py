@@ -1,18 +1,25 @@
-"""Short rows, and windows that overlap: each thread takes whole rows, and threads follow the order of the output.
+"""Short rows: each thread takes whole rows, and threads follow the order of the output.
 
 No thread waits for another. A warp's loads are not contiguous, but they stay within a few cache lines, all of whose
 bytes its next loads use. The L1 cache then does what a tile in shared memory would, at no cost in instructions.
 """
 
-from math import prod
-
 from nvfpy.gpu import LINE_BYTES
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, is_seamless, load_bytes, streams
+from nvfpy.schedule.heuristics.layout import (
+    across,
+    along,
+    by_stride,
+    extent,
+    is_seamless,
+    load_bytes,
+    mean_stride,
+    streams,
+)
 from nvfpy.schedule.heuristics.moves import give, peel
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
 from nvfpy.schedule.heuristics.work import fills_gpu, rows_wait
 from nvfpy.schedule.rounding import clamp, power_of_two_above
-from nvfpy.schedule.schedule import Access, Axis, Schedule
+from nvfpy.schedule.schedule import Access, Schedule
 
 
 def points(s: Schedule) -> bool:
@@ -20,24 +27,20 @@ def points(s: Schedule) -> bool:
         return False
     tuning, general, big = s.gpu.tuning.points, s.gpu.tuning.general, streams(s)
     kept, row = by_stride(across(s), max(s.stores, key=lambda store: store.bytes)), along(s)
-    if not all(each.is_plain and _mean_stride(s, each, kept) <= tuning.max_stride for each in big):
+    if not all(each.is_plain and mean_stride(s, each, kept) <= tuning.max_stride for each in big):
         return False
-    is_unrolled = extent(row) * max(s.cost, 1) <= tuning.max_instructions and extent(row) <= tuning.max_length
+    if extent(row) * max(s.cost, 1) > tuning.max_instructions or extent(row) > tuning.max_length:
+        return False
     overlaps = big[0].bytes * tuning.min_overlap <= extent(s.axes) * big[0].dtype.itemsize
     if not (overlaps or _run_bytes(s, big[0]) < LINE_BYTES) or extent(kept) < extent(row) * tuning.rows_per_element:
         return False
     if len(s.axes) == 2 and big[0].stride(row[0]) == 1 and not (overlaps or any(each.is_scan for each in s.reductions)):
         return False  # The rows family copies such rows in wide vectors.
-    if not is_unrolled and (not overlaps or rows_wait(s) or not all(each.commutative for each in s.reductions)):
-        return False
 
     is_large = fills_gpu(s, extent(kept) if overlaps else extent(s.axes))
     each = tuning.max_rows if overlaps else general.bytes_in_flight // (extent(row) * load_bytes(big))
     each = clamp(each, 1, tuning.max_rows) if is_large else 1
     give(s, peel(s, s.merge(*kept), ("unroll", each), ("thread", general.small_block)), "block")
-    if not is_unrolled:
-        peel(s, row[-1], ("unroll", min(general.max_unroll, row[-1].extent)))
-        return True
     for axis in row:
         width = natural_width(big[0], axis, vector_width(s, big, axis)) if axis is row[-1] else 1
         steps = s.vectorize(axis, width)
@@ -47,17 +50,6 @@ def points(s: Schedule) -> bool:
         if not load.is_store:
             s.stage(load, "registers")
     return True
-
-
-def _mean_stride(s: Schedule, access: Access, kept: list[Axis]) -> float:
-    """The cache lines that a warp's access touches, as the stride in elements that would touch as many."""
-    steps = [
-        (prod(axis.extent for axis in kept[at + 1 :]), axis.extent, access.stride(axis) or 0)
-        for at, axis in enumerate(kept)
-    ]
-    places = [sum(lane // every % count * stride for every, count, stride in steps) for lane in range(s.gpu.warp)]
-    per_line = LINE_BYTES // access.dtype.itemsize
-    return len({place // per_line for place in places}) * per_line / s.gpu.warp
 
 
 def _run_bytes(s: Schedule, access: Access) -> int:
