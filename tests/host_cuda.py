@@ -21,6 +21,7 @@ static struct { unsigned x; } threadIdx, blockIdx;
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
 #define __umulhi(a, b) (unsigned)((unsigned long long)(unsigned)(a) * (b) >> 32)
+#define __fdividef(a, b) ((float)(a) / (b))
 #define rsqrt(x) (1 / sqrt(x))
 #define rsqrtf(x) (1 / sqrtf(x))
 #define erfinvf(x) (float)erfinv(x)

@@ -90,7 +90,10 @@ template <class Row, int Count> struct Table {
   Row row[Count];
   int end[Count + Count % 2];
 
-  __device__ int find(int block) const {
+  // The blocks begin at `start`. A search's loads wait for each other, so first guess that the stages are equally large.
+  __device__ int find(int block, int start) const {
+    const int guess = __fdividef((block - start + 0.5f) * Count, end[Count - 1] - start);
+    if (Count > 1 && guess < Count && block < end[guess] && (!guess || block >= end[guess - 1])) return guess;
     int low = 0, high = Count - 1;
     while (low < high) {
       int middle = (low + high) / 2;

@@ -119,7 +119,7 @@ class Printer(Speller):
             table = f"Table{number}"
             end = f"{table}.end[{fusion.count - 1}]"
             yield f"{'} else ' * bool(number)}if ({block} < {end}) {{"
-            yield f"  const int instance = {table}.find({block});"
+            yield f"  const int instance = {table}.find({block}, {start});"
             first = f"instance ? {table}.end[instance - 1] : {start}"
             yield f"  const index_t {self.name(fusion.block)} = {block} - ({first});"
             yield from (
