@@ -81,6 +81,7 @@ FAMILIES = {
     "repeated launches": (diffuse, [("float32", (1 << 22,))]),
     "loop in a kernel": (escape_time, [ROWS]),
     "around a library call": (lambda x: nv.abs(nv.fft.rfft(x * 2)), [ROWS]),
+    "assembled rows": (lambda *x: nv.stack(x, axis=-1), [ROWS] * 6),
     "horizontal fusion": (bump_each, [("float16", (1000 + 8 * n,)) for n in range(300)]),
 }
 

@@ -18,7 +18,6 @@ UNCOALESCED = {
     18: "a scan with a thread for each short row, which counts on the caches to join its accesses",
     33: "a flip of the last axis",
     53: "a column sum of bytes in rows of odd length",
-    58: "a flip of the last axis",
 }
 
 

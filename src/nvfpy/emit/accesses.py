@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import floordiv, mul
+from typing import cast
 
 from attrs import evolve
 
@@ -10,10 +11,11 @@ from nvfpy.emit.coordinates import Coordinates
 from nvfpy.emit.placement import Held, Placement
 from nvfpy.emit.regions import Region
 from nvfpy.ir.kernel import Assign, Atomic, Bins, Hint, Load, Mask, Prefetch, Store
-from nvfpy.ir.placed import LOADS, STORES, Step
+from nvfpy.ir.placed import LOADS, STORES, Step, registers
 from nvfpy.ir.tiles import ArrayShape, Table, Tile, TileCopy
+from nvfpy.ir.traverse import map_expressions
 from nvfpy.scalar import algebra
-from nvfpy.scalar.expr import Expr, Ref, Var, call, constant, counter
+from nvfpy.scalar.expr import Expr, Ref, Var, call, constant, counter, substitution
 from nvfpy.segment import stage as s
 
 AFTER_COPY = 2  # Dependence levels from a tile's copy to its first reader: one to load, and one to store.
@@ -30,8 +32,21 @@ def read(p: Placement, position: int, value: s.Read, region: Region, level: int)
         mask = algebra.conditions((*mask, *[algebra.equal(index, 0) for index in copies]))
     var = Var(f"{value.origin.name}_in", value.dtype)
     load = Load(var, source, mask, origin=value.origin, prefetch=prefetch, hint=_hint(p, position))
-    region.add(load, loops_for(p, value.axes, source), level, LOADS)
+    vectors = [] if value.operands or p.structure.along else p.steps(p.space.leaves(value.axes, "vector"))
+    if backwards := next((step for step in vectors if algebra.slope(source.offset, step.var) == -1), None):
+        _read_backwards(load, p.thread_tile(value.axes), backwards, region, level)
+    else:
+        region.add(load, loops_for(p, value.axes, source), level, LOADS)
     p.held[position] = Held(var, region, level)
+
+
+def _read_backwards(load: Load, tile: list[Step], vector: Step, region: Region, level: int) -> None:
+    """Load a vector in the order of its addresses, and take its elements from the last to the first."""
+    loops, flip = [step for step in tile if step != vector], substitution({vector.var: vector.extent - 1 - vector.var})
+    (stored,) = registers(f"{load.origin.name}_flipped", [load.source.dtype], [*loops, vector])
+    forwards = evolve(cast(Load, map_expressions(load, flip)), target=stored)
+    region.add(forwards, [*loops, vector._replace(is_vector=True)], level, LOADS)
+    region.add(Assign(load.target, flip(stored), origin=load.origin), tile, level)
 
 
 def write(p: Placement, position: int, value: s.Write, operands: tuple[Expr, ...], level: int) -> None:

@@ -32,6 +32,11 @@ class Coordinates:
                 case Align(_, shifted, at, width):
                     start = self.index(Affine(tuple(term for term in at.terms if term[0] != axis), at.offset))
                     value = self.axis(shifted) - start + start // width * width
+                case _ if axis in self.space.recipe.mirrored:
+                    # From (i, i), the steps go to (i, i + 1), (i + 1, i), (i, i + 2)..., and wrap around.
+                    i, step = (self.space.variables[each] for each in self.space.recipe.mirrored)
+                    moves = (step + (axis == self.space.recipe.mirrored[0])) % 2
+                    value = (i + (step + 1) // 2 * moves) % extents[axis]
                 case _:
                     value = self.space.variables.get(axis, ZERO)
             if axis in self.space.recipe.backwards:

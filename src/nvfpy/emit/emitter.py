@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from nvfpy.emit import accesses, folds, matmuls, sorts
+from nvfpy.emit import accesses, concats, folds, matmuls, sorts
 from nvfpy.emit.nests import Nest, emit_nest
 from nvfpy.emit.placement import Held, Placement
 from nvfpy.emit.recipe import TILE, EpilogueLayout, Leaf, Recipe, Split
@@ -45,6 +45,8 @@ def emit(recipe: Recipe, name: str, thread: Var | None = None) -> KernelIR:
     threads, blocks, cluster = constant(p.extent("thread")), p.extent("block", "cluster"), constant(p.extent("cluster"))
     thread, block = thread or counter("tid", threads), Var("bid", low=0)
     bound = {thread: p.steps(p.leaves("thread")), block: p.steps(p.leaves("block") + p.leaves("cluster"))}
+    if recipe.assembled is not None:
+        concats.assemble(p, recipe.assembled, _compute)
     _walk_rows(p)
     binds = [Bind.of(number, steps) for number, steps in bound.items() if steps]
     body = (*binds, *p.space.definitions(()), *p.root.statements)

@@ -102,10 +102,15 @@ class Placement:
     def atom(self, atom: s.Atom) -> Expr:
         if isinstance(atom, s.Lookup):
             return self.held[self.structure.lookups[atom.slot]].expr
-        part = ZERO
-        for step in self.sharing_blocks():
-            part = part * step.extent + step.var
-        return part
+        return self.number(self.sharing_blocks())
+
+    @staticmethod
+    def number(steps: Sequence[Step]) -> Expr:
+        """What counts through these loops, the last of them fastest."""
+        number = ZERO
+        for step in steps:
+            number = number * step.extent + step.var
+        return number
 
     def sharing_blocks(self) -> list[Step]:
         """The block axes along which some reduction or scan runs."""

@@ -199,6 +199,8 @@ class Recipe:
     epilogue: EpilogueLayout | None = None
     hints: tuple[Hinted, ...] = ()
     privatized: tuple[Privatized, ...] = ()
+    mirrored: tuple[int, ...] = ()  # Two block axes along which the tiles (i, j) and (j, i) follow each other.
+    assembled: int | None = None  # The axis of a block's rows of the concatenation, if it joins them in shared memory.
 
     @property
     def arch(self) -> str:

@@ -36,7 +36,10 @@ def describe_accesses(stage: s.Stage, axes: list[Axis], strides: dict[tuple, Str
             is_store, is_plain = isinstance(value, s.Write), all(isinstance(atom, int) for atom, _ in at.terms)
             spacings = {} if is_plain else {axis: _spacing(stage, at, number) for number, axis in enumerate(axes)}
             start, own = (value.tensor, offset), strides[at.terms]
-            access = Access(tensor.name, start, value.dtype, is_store, size, is_plain, offset, own, spacings)
+            is_gathered = any(isinstance(atom, s.Lookup) for each in s.nested_affines(at) for atom, _ in each.terms)
+            access = Access(
+                tensor.name, start, value.dtype, is_store, size, is_plain, is_gathered, offset, own, spacings
+            )
             sites[access] = Site(position, value.tensor, at, value.axes, offset)
     return sites
 

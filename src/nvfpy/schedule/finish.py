@@ -76,6 +76,8 @@ def finish(state: State, family: str) -> ScheduledStage:
         plan_epilogue(state) if Request.EPILOGUE in state.requests else None,
         tuple(hints),
         privatized=plan_bins(state),
+        mirrored=state.numbers(state.mirrored),
+        assembled=state.number[state.assembled] if state.assembled else None,
     )
     check_shared_memory(state, recipe)
     waits = method == "barrier" or (bool(shared) and any(reduction.is_scan for reduction in state.reductions))

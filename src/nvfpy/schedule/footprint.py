@@ -42,6 +42,9 @@ def _upper_bound(state: State, recipe: Recipe) -> int:
         total += (prod(outer) * row_bytes + VECTOR_BYTES) * stages.get(tile.value, 1) * passes
     for bins in recipe.privatized:
         total += bins.size * bins.copies * recipe.structure.values[bins.value].dtype.itemsize + _SMALL_BYTES
+    if state.assembled and (concat := recipe.structure.concat):
+        padding = state.assembled.extent // sum(concat.lengths) * VECTOR_BYTES
+        total += state.assembled.extent * recipe.structure.values[concat.value].dtype.itemsize + padding
     if plan := recipe.epilogue:
         rows, columns = (state.axes[axis].extent for axis in (plan.rows, plan.columns))
         total += (rows + 8) * (columns + plan.padding) * state.reductions[0].result_bytes

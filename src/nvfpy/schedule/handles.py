@@ -40,6 +40,7 @@ class Access:
     is_store: bool
     bytes: int  # Roughly how many distinct bytes it touches.
     is_plain: bool  # Whether the address is just a stride times each axis: no gather, concat or uneven reshape.
+    is_gathered: bool  # Whether the address depends on data.
     _offset: int
     _strides: Strides  # The verbs keep these up to date.
     _spacings: dict[Axis, int]  # Along the stage's first axes, if it is not plain.

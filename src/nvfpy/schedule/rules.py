@@ -167,6 +167,8 @@ def _open_faults(state: State) -> Iterator[str]:
     for load, (axis, _) in state.ahead.items():
         if why := why_not_ahead(state, load, axis):
             yield f"the {load} can no longer run ahead along {axis}: {why}"
+    if state.assembled:
+        yield from _assembly_faults(state, state.assembled)
     if state.factored and any(reduction.is_rescaled for reduction in state.reductions):
         yield "a sum that a running maximum rescales has one accumulator, so no axis can be factored"
     if state.matmuls and not state.structure.inner and len(state.matmuls) < len(state.reductions):
@@ -175,6 +177,14 @@ def _open_faults(state: State) -> Iterator[str]:
         yield "a nested matmul, and each matmul that uses it, needs tensor_cores()"
     if state.matmuls or state.ahead:
         yield from _tensor_core_and_tma_faults(state)
+
+
+def _assembly_faults(state: State, rows: Axis) -> Iterator[str]:
+    if loose := [axis for axis in state.leaves_of(rows) if axis.role not in ("thread", *TILE)]:
+        yield f"a block holds all of the rows that it assembles, so {loose} must be unrolled or bound to threads"
+    later = [each for each in state.tree.transforms if each.axis >= state.number[rows]]
+    if state.staged or state.hints or not all(isinstance(each, Split) for each in later):
+        yield "after assemble(), no axes can be merged, and no access staged or prefetched"
 
 
 def _sort_faults(state: State) -> Iterator[str]:

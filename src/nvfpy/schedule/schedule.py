@@ -10,7 +10,7 @@ from nvfpy.schedule.handles import Access, Axis, Reduction
 from nvfpy.schedule.masks import unmasked
 from nvfpy.schedule.panel_plans import why_not_by_tma
 from nvfpy.schedule.state import State
-from nvfpy.schedule.verbs import bins, kernel, loops, matmul, memory
+from nvfpy.schedule.verbs import bins, concats, kernel, loops, matmul, memory
 
 __all__ = ["Access", "Axis", "Reduction", "Schedule"]
 
@@ -39,7 +39,7 @@ class Schedule:
         self._state = state
         self.accesses, self.loads, self.stores = state.accesses, state.loads, state.stores
         self.reductions, self.gpu = state.reductions, state.gpu
-        self.cost, self.draws_random = state.cost, state.draws_random
+        self.cost, self.draws_random, self.pieces = state.cost, state.draws_random, state.pieces
 
     def __repr__(self) -> str:
         return repr(self._state)
@@ -67,6 +67,7 @@ class Schedule:
     pad = _method(loops.pad)
     align = _method(loops.align)
     reverse = _method(loops.reverse)
+    mirror = _method(loops.mirror)
     specialize = _method(loops.specialize)
     bind = _method(loops.bind)
     unroll = _method(loops.unroll)
@@ -83,6 +84,8 @@ class Schedule:
     specialize_warps = _method(memory.specialize_warps)
     prefetch = _method(memory.prefetch)
     alternate = _method(memory.alternate)
+
+    assemble = _method(concats.assemble)
 
     privatize = _method(bins.privatize)
     bins = _method(bins.bins)

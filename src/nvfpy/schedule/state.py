@@ -40,6 +40,7 @@ class State:
         self.reductions = describe_reductions(self.structure, self.sites, gpu)
         self.cost = cost_over(self.structure, sum(1 << number for number, size in enumerate(extents) if size != 1))
         self.draws_random = any(type(value) is Draw for value in values)
+        self.pieces = self.structure.concat.lengths if self.structure.concat else ()
         self.reset()
 
     def reset(self) -> None:
@@ -56,9 +57,11 @@ class State:
         self.ahead: dict[Access, tuple[Axis, int]] = {}  # The loop, and the stages of the buffer: 1 for registers.
         self.hints: dict[Access, tuple[Axis | None, int]] = {}
         self.privatized: dict[Access, int] = {}  # How many copies of its bins a block keeps.
+        self.assembled: Axis | None = None
         self.alternating: list[Axis] = []
         self.tight: list[Axis] = []
         self.backwards: list[Axis] = []
+        self.mirrored: list[Axis] = []
         self.factored: list[Axis] = []
         self.grid_method: GridMethod = "last_block"
         self.resident_blocks = 0

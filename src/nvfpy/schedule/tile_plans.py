@@ -97,7 +97,7 @@ def plan_tile(state: State, access: Access) -> SharedTile:
     flat = flat and all(state.made_by(axis) is None and access.stride(spans[axis][-1]) > 0 for axis in axes[1:])  # type: ignore[operator]
     flat = flat and _is_innermost_part(state, axes[0], access)
     width = 1
-    if axes and stride(axes[-1]) == 1:
+    if axes and stride(axes[-1]) == 1 and access.stride(state.leaves_of(axes[-1])[-1]) != -1:
         run = axes if flat else axes[-1:]
         inner = [leaf for axis in run for leaf in state.leaves_of(axis)]
         others = [site.offset, *(access.stride(leaf) or 0 for leaf in state.leaves if leaf not in inner)]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nvfpy.gpu import Gpu
+from nvfpy.graph.forms import in_memory
 from nvfpy.graph.gathered_operands import gathered_operands
 from nvfpy.graph.matmuls import computed_in_nests, computed_operand, is_free, tiled_operands
 from nvfpy.graph.nodes import (
@@ -45,11 +46,12 @@ class _Inlined(NamedTuple):
     view_depth: int
 
 
-def choose_roots(nodes: Sequence[Node], required: set[Node], gpu: Gpu) -> set[Node]:
+def choose_roots(nodes: Sequence[Node], required: set[Node], assembled: set[Node], gpu: Gpu) -> set[Node]:
     """`nodes` is in dependence order. Inputs, reductions, scans, sorts and the operands of matmuls are roots too."""
     tuning = gpu.tuning.fusion_roots
     nested = computed_in_nests(nodes)
     roots = required | {n for n in nodes if isinstance(n, Input | Reduce | Scan | Sort | Result) and n not in nested}
+    roots.update(assembled.intersection(nodes))
     in_matmuls: set[Node] = set()  # What a matmul computes or gathers for itself.
     for total in (node for node in nodes if type(node) is Reduce):
         gathered = gathered_operands(total, gpu)
@@ -58,7 +60,7 @@ def choose_roots(nodes: Sequence[Node], required: set[Node], gpu: Gpu) -> set[No
     contexts = _contexts(nodes, roots, gpu)
     users = Counter([operand for node in nodes for operand in _evaluated(node)])
     shares = {node: min(len(contexts[node]) / count, 1) for node, count in users.items()}
-    tables = {node.operands[0] for node in nodes if type(node) is Gather and _repeats(node.size, node.operands[0], gpu)}
+    tables = {node.operands[0] for node in nodes if type(node) is Gather and _is_worth_a_table(node, gpu)}
     tables |= _vectors_of(nested, gpu) - in_matmuls
     inlined: dict[Node, _Inlined] = {}
     for node in nodes:
@@ -70,6 +72,10 @@ def choose_roots(nodes: Sequence[Node], required: set[Node], gpu: Gpu) -> set[No
             if is_cheap or node in nested or (node in in_matmuls and not is_too_large):
                 continue
             roots.add(node)
+        elif node in assembled:
+            arrays = frozenset().union(*[inlined[piece].arrays for piece in node.operands])
+            if len(arrays) > gpu.tuning.concats.max_arrays:
+                roots.update(piece for piece in node.operands if len(inlined[piece].arrays) > 1)
         inlined[node] = _Inlined(1, 1, frozenset((node,)), 0)
     return roots
 
@@ -149,6 +155,20 @@ def _repeats(uses: int, node: Node, gpu: Gpu) -> bool:
     """Whether so many uses of the node's elements could pay for a kernel that stores it."""
     tuning = gpu.tuning.fusion_roots
     return uses >= max(tuning.min_broadcast * node.size, tuning.min_broadcast_elements)
+
+
+def _is_worth_a_table(gather: Gather, gpu: Gpu) -> bool:
+    """Whether a gather repeats its source's elements, or takes most of them from far apart, each in its own sector."""
+    tuning, (source, *indices) = gpu.tuning.fusion_roots, gather.operands
+    if _repeats(gather.size, source, gpu):
+        return True
+    if gather.size < max(tuning.min_broadcast_elements, source.size // 2):
+        return False
+    last = max(axis for axis, extent in enumerate(gather.shape) if extent > 1)
+    return any(
+        last in in_memory(index)[0] and extent * abs(stride) * source.dtype.itemsize > tuning.near_bytes
+        for index, (extent, stride) in zip(indices, gather.picks)
+    )
 
 
 def _is_costly(node: Node, own: _Inlined, contexts: list[_Context], gpu: Gpu) -> bool:

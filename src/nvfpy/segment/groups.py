@@ -12,7 +12,7 @@ from nvfpy.gpu import Gpu
 from nvfpy.graph import forms
 from nvfpy.graph.forms import ALONG, COLUMN, ORIGIN, ROW, Base, Digit, Form
 from nvfpy.graph.matmuls import computed_operand, suits_tensor_cores, tiled_operands
-from nvfpy.graph.nodes import Node, Opaque, Reduce, Result, Scan, Scatter, Sort
+from nvfpy.graph.nodes import Concat, Node, Opaque, Reduce, Result, Scan, Scatter, Sort
 from nvfpy.segment import limits
 from nvfpy.segment.tasks import Task, kept
 from nvfpy.segment.tensors import Tensor
@@ -59,6 +59,8 @@ class Group:
     sort: Sort | None = None  # A group has at most one.
     width: int = 1  # The results for each row of a matmul that consumes a nested one.
     nested: frozenset[Reduce] = frozenset()
+    assembles: Concat | None = None  # A group has at most one concatenation of many narrow pieces.
+    is_row_major: bool = True  # Whether all of its outputs are.
     is_full: bool = False  # Whether it has refused one of its users for size alone.
     section: object = None  # Of a long chain, if the group is part of one.
 
@@ -72,6 +74,7 @@ class Group:
         group.is_matmul = not task.nested and bool(tiled_operands(task.node, gpu))
         group.computes_operand = bool(computed_operand(task.node, gpu))
         group.sort = task.node if isinstance(task.node, Sort) else None
+        group.is_row_major = task.node not in homes or homes[task.node].is_dense
         if isinstance(task.node, Scatter) and task.node.mode != "permute":
             group.closed = "a scatter must finish before anything reads it"
         elif isinstance(task.node, Opaque):
@@ -223,6 +226,9 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
     is_beside_matmul = guest.is_matmul or (host.is_matmul and (guest.length > 1 or spans[0] != rows))
     if is_beside_matmul and not (variables == host.variables and _share_an_operand(host, guest, gpu)):
         raise Refusal(_ONLY_ELEMENTWISE)
+    assembles = host.assembles or guest.assembles
+    if assembles and not (variables == guest.variables and _only_follows_assembly(host, guest)):
+        raise Refusal("it is assembled in memory")
     if host.nested and not guest.nested:
         if guest.length > 1 or spans[0] not in (rows, rows | {COLUMN}):
             raise Refusal(_ONLY_ELEMENTWISE)
@@ -263,7 +269,8 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
         raise Refusal("sums over columns need a second reading anyway, which can do this work too")
     if column_sums and not (host.rows_are_contiguous and limits.column_sums_fit(host.length, column_sums, gpu)):
         raise ColumnsDoNotFit("the sums over rows and over columns do not fit in registers together")
-    if len(host.reads.keys() | guest.reads.keys()) > gpu.tuning.stages.max_arrays:
+    most_arrays = gpu.tuning.stages.max_arrays + gpu.tuning.concats.max_arrays * bool(assembles)
+    if len(host.reads.keys() | guest.reads.keys()) > most_arrays:
         raise TooLarge("one kernel would take too many arrays")
     if len(host.tasks) + len(guest.tasks) > gpu.tuning.stages.max_roots:
         raise TooLarge(_TOO_LONG)
@@ -278,9 +285,17 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
     host.width, host.nested = max(host.width, guest.width), host.nested | guest.nested
     host.section = host.section or guest.section
     host.sort = host.sort or guest.sort
+    host.assembles = assembles
+    host.is_row_major &= guest.is_row_major
     host.may_wait &= guest.may_wait
     host.is_full |= guest.is_full
     host.column_sums, host.broadcasts_back = column_sums, broadcasts_back
+
+
+def _only_follows_assembly(host: Group, guest: Group) -> bool:
+    """Whether one of the two assembles a concatenation, and the other is elementwise work that is stored like it."""
+    are_elementwise = host.rows == guest.rows and host.length == guest.length == 1
+    return are_elementwise and host.is_row_major and guest.is_row_major and not (host.assembles and guest.assembles)
 
 
 def _share_an_operand(host: Group, guest: Group, gpu: Gpu) -> bool:

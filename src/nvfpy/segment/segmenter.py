@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 
 from nvfpy.gpu import Gpu
 from nvfpy.graph import forms
-from nvfpy.graph.nodes import Graph, Input, Node, Opaque, Reduce, Result, Scan, Scatter, Sort, uniform_value
+from nvfpy.graph.nodes import Concat, Graph, Input, Node, Opaque, Reduce, Result, Scan, Scatter, Sort, uniform_value
 from nvfpy.segment.chains import Sections
 from nvfpy.segment.fusion_roots import choose_roots
 from nvfpy.segment.groups import ColumnsDoNotFit, Group, Refusal, TooLarge, absorb, host_and_guest, producer
@@ -80,7 +80,8 @@ class _Fuser:
         self.tasks: list[Task] = []
 
         nodes = placement.live_nodes()
-        roots = choose_roots(nodes, placement.required | (self.piecewise | sections.stored).intersection(nodes), gpu)
+        required = placement.required | (self.piecewise | sections.stored).intersection(nodes)
+        roots = choose_roots(nodes, required, placement.assembled, gpu)
         for node in nodes:
             if isinstance(node, Opaque):
                 self._add(opaque_task(node, placement.opaque[node].direct))
@@ -104,6 +105,8 @@ class _Fuser:
         group = self.group_of[task.node] = Group.of(task, self.placement.homes, self.gpu)
         group.may_wait = task.node not in self.streamed
         group.section = self.sections.of.get(task.node)
+        if isinstance(task.node, Concat) and task.node in self.placement.assembled:
+            group.assembles = task.node
         self.tasks.append(task)
         if task.node in self.placement.continued:
             self.writers[task.node].append(self.placement.continued[task.node])

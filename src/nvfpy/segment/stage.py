@@ -189,6 +189,14 @@ class Matmul(NamedTuple):
     result: int  # The sum, or its cast to a narrow float if nothing else uses it.
 
 
+class Concat(NamedTuple):
+    """A `value` that chooses among `pieces`. The stage's elements, in order, run through `lengths` of each in turn."""
+
+    value: int
+    pieces: tuple[int, ...]
+    lengths: tuple[int, ...]
+
+
 @frozen(cache_hash=True)
 class Structure:
     extents: tuple[Size, ...]  # Of each axis; a literal 1 marks one that the stage does not have.
@@ -200,6 +208,7 @@ class Structure:
     inner: int = 0  # The axes that a nested matmul sums, for each element of a row.
     columns: int = 0  # The axes that only the results of a second matmul, on the nested one's, run along.
     unit: int = 0  # An axis of one step, which stands in for the columns of a matrix-vector product.
+    concat: Concat | None = None  # One whose rows a block can assemble.
 
     def replaced_by_results(self) -> frozenset[int]:
         """The reads that no fold needs, but only writes over the same axes, of which one replaces them."""

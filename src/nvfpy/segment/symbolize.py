@@ -16,6 +16,7 @@ from nvfpy.scalar.expr import Const
 from nvfpy.scalar.ops import OPS
 from nvfpy.scalar.origin import NOWHERE, Origin
 from nvfpy.segment import stage as s
+from nvfpy.segment.concats import row_lengths
 from nvfpy.segment.groups import Group, producer
 from nvfpy.segment.tasks import Entry, Task
 from nvfpy.segment.tensors import Placement, Tensor
@@ -63,7 +64,8 @@ def symbolize(
         builder.add_task(task, parts[task.node], placement.homes, address)
         for node in parts[task.node]:
             for tensor, form in writes.get(node, ()):
-                builder.write(tensor, form, [builder.defined[node]], node.origin)
+                is_piece = type(placement.fills.get(node)) is n.Concat
+                builder.write(tensor, form, [builder.defined[node]], node.origin, is_piece=is_piece)
     stage = builder.finish(structures)
     stage.rows, stage.length = group.rows, group.length
     stage.accesses = [(builder.tensors[tensor], form) for tensor, form in addresses if tensor in builder.tensors]
@@ -106,6 +108,9 @@ class _StageBuilder:
         self.computes_operand = group.computes_operand
         self.literal_widths += [1] * group.computes_operand
         self.has_tiles = group.is_matmul or bool(group.nested)
+        self.assembles = group.assembles
+        self.literal_strides = (1, -1, *(row_lengths(group.assembles) if group.assembles else ()))
+        self.concat: s.Concat | None = None
         self.widest_vector = widest_vector  # Divisibility beyond it is of no use, and would only split the cache.
         self.numbers: list[Any] = []
         self.values: list[s.Value] = []
@@ -141,13 +146,16 @@ class _StageBuilder:
         lookups = tuple(value for value, _ in self.lookups)
         matmuls = tuple(s.Matmul(fold, operands, self.result_of(fold)) for fold, operands in self.multiplied.items())
         _, along, inner, columns = self.axes_of
-        structure = s.Structure(tuple(self.extents), along, tuple(self.values), slots, lookups, matmuls, inner, columns)
+        structure = s.Structure(
+            tuple(self.extents), along, tuple(self.values), slots, lookups, matmuls, inner, columns, concat=self.concat
+        )
         if self.computes_operand and lacks_columns(structure):
             structure = with_unit_axis(structure, VECTOR_BYTES)
         lines = [value.origin for value in self.values if isinstance(value, s.Checked)]  # An error cites these.
         key = (
             structure.extents,
             structure.unit,
+            structure.concat,
             *self.axes_of,
             lookups,
             matmuls,
@@ -224,7 +232,8 @@ class _StageBuilder:
 
     def strides(self, terms: tuple[tuple[s.Atom, int], ...]) -> tuple[tuple[s.Atom, s.Size], ...]:
         """Equal strides are one parameter, so that a kernel can tell that its windows overlap."""
-        sizes = {stride: self.size(stride, (1, -1)) for stride in dict.fromkeys([stride for _, stride in terms])}
+        distinct = dict.fromkeys([stride for _, stride in terms])
+        sizes = {stride: self.size(stride, self.literal_strides) for stride in distinct}
         return tuple([(atom, sizes[stride]) for atom, stride in terms])
 
     def atom(self, digit: Digit, axes: list[int], looked_up: list[int]) -> s.Atom:
@@ -256,6 +265,9 @@ class _StageBuilder:
 
     def window(self, of: s.Affine, base: Base) -> s.Window:
         low, high = forms.value_range(base.of)
+        if self.assembles:  # Within a piece, its masks then fold away.
+            offset = of.offset if isinstance(of.offset, int) else self.numbers[of.offset.slot]
+            return s.Window(of._replace(offset=offset), base.size, low < 0, high >= base.size)
         return self.shared(
             ("window", of, base.size),
             lambda: s.Window(of, self.size(base.size, self.literal_widths), low < 0, high >= base.size),
@@ -342,8 +354,18 @@ class _StageBuilder:
         loaded = self.value(s.Read, s.in_memory(tensor.dtype), looked_up, axes, origin, slot, at)
         return self.compute("cast", BOOL, [loaded]) if tensor.dtype is BOOL else loaded  # Any non-zero byte is true.
 
-    def write(self, tensor: Tensor, form: Form, operands: list[int], origin: Origin, mode: str = "store") -> None:
+    def write(
+        self,
+        tensor: Tensor,
+        form: Form,
+        operands: list[int],
+        origin: Origin,
+        mode: str = "store",
+        is_piece: bool = False,
+    ) -> None:
         at, axes, looked_up = self.index(form)
+        if is_piece and at.offset == 0:  # The first piece of a concatenation then shares the others' code.
+            at = at._replace(offset=self.size(0))
         if tensor.dtype is BOOL:
             operands = [self.compute("cast", UINT8, operands[:1]), *operands[1:]]
         if mode != "store":
@@ -409,6 +431,8 @@ class _StageBuilder:
         result = operands[-1]
         for bases, chosen in reversed(list(zip(entry.conditions, operands))):
             result = self.compute("where", node.dtype, [self.inside(task, bases), chosen, result], origin)
+        if node is self.assembles:
+            self.concat = s.Concat(result, tuple(operands), row_lengths(self.assembles))
         return result
 
     def unpacks_with(self, task: Task, constant: n.Constant) -> bool:

@@ -29,6 +29,7 @@ from nvfpy.graph.nodes import (
 )
 from nvfpy.graph.overlaps import disjoint_updates
 from nvfpy.scalar.ops import OPS
+from nvfpy.segment.concats import is_assembled, strips
 
 
 @frozen(eq=False)
@@ -116,10 +117,12 @@ class Placement:
 
     def __init__(self, graph: Graph, gpu: Gpu, staged: set[Tensor], inputs: list[Tensor]) -> None:
         most = gpu.tuning.fusion_roots.max_inlined_pieces
+        concats = [n for n in graph.nodes if type(n) is Concat and len(n.operands) > most]
+        permuted = {without_reshapes(o.node) for o in graph.outputs if concats and not Tensor.for_output(o, 0).is_dense}
+        self.assembled: set[Node] = {n for n in concats if is_assembled(n, gpu) and n not in permuted}
         # Several stages write each of these nodes, so they always live in memory.
-        self.piecewise: set[Node] = {
-            n for n in graph.nodes if type(n) is Scatter or (type(n) is Concat and len(n.operands) > most)
-        }
+        self.piecewise: set[Node] = {n for n in graph.nodes if type(n) is Scatter}
+        self.piecewise.update(n for n in concats if n not in self.assembled)
         self._results = {(n.operands[0], n.part): n for n in graph.nodes if type(n) is Result and is_opaque_result(n)}
         self.piecewise.update([node for (opaque, _), result in self._results.items() for node in (opaque, result)])
         self.continued = _continued_scatters(graph)  # For a scatter, an earlier one in whose memory it goes on.
@@ -130,7 +133,7 @@ class Placement:
         self.isolated: set[Node] = set()  # Copies that must not fuse.
         self.required: set[Node] = set()
         self.outputs: list[Tensor] = []
-        self._graph, self._most_updates = graph, gpu.tuning.rewrites.in_place_updates
+        self._graph, self._gpu = graph, gpu
         for position, output in enumerate(graph.outputs):
             self._place_output(position, output, staged)
 
@@ -146,7 +149,8 @@ class Placement:
         self.outputs.append(tensor)
         if node.size == 0 or node is output.into:
             return
-        updates = disjoint_updates(node, output.into, self._most_updates) if output.into is not None else []
+        most = self._gpu.tuning.rewrites.in_place_updates
+        updates = disjoint_updates(node, output.into, most) if output.into is not None else []
         for update in updates:
             value = update.operands[1]
             self._send(value, Destination.box(tensor, update.shape, update.starts, value.shape, update.steps), staged)
@@ -201,17 +205,19 @@ class Placement:
 
     def _fill(self, node: Node) -> list[Node]:
         home = self.home_of(node)
-        copies = []
+        copies, joined = [], []
         if isinstance(node, Concat):
-            starts = [0] * len(node.shape)
-            for piece in node.operands:
+            starts, pieces = [0] * len(node.shape), strips(node, self._gpu) if home.is_dense else node.operands
+            joined = [piece for piece in pieces if piece.serial > node.serial]
+            self.assembled.update(joined)
+            for piece in pieces:
                 box = Destination.box(home, node.shape, tuple(starts), piece.shape, (1,) * len(starts))
                 copies.append(self._copy(piece, box))
                 starts[node.axis] += piece.shape[node.axis]
         elif home.role != "input" and node not in self.continued and not _is_permutation(node):
             copies.append(self._copy(node.operands[0], Destination.all_of(home, node)))
         self.fills.update(dict.fromkeys(copies, node))
-        return copies
+        return joined + copies
 
     def _place_opaque(self, node: Opaque) -> list[Node]:
         memory = self.opaque[node] = OpaqueMemory([], [], [])

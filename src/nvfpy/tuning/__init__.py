@@ -6,7 +6,7 @@ defaults are the values for NVIDIA's GPUs, and another target's table overrides 
 
 from typing import NamedTuple
 
-from nvfpy.tuning.elementwise import Pointwise, Stencils, Transposes
+from nvfpy.tuning.elementwise import Concats, Pointwise, Stencils, Transposes
 from nvfpy.tuning.graphs import FusionRoots, Loops, Nesting, Operands, Rewrites, Stages
 from nvfpy.tuning.kernels import Costs, General, Launches, Occupancy, Runs
 from nvfpy.tuning.matmuls import ComputedOperands, Matmuls, NestedMatmuls
@@ -28,6 +28,7 @@ class Tuning(NamedTuple):
     occupancy: Occupancy = Occupancy()
     runs: Runs = Runs()
     pointwise: Pointwise = Pointwise()
+    concats: Concats = Concats()
     stencils: Stencils = Stencils()
     transposes: Transposes = Transposes()
     contractions: Contractions = Contractions()
@@ -46,4 +47,5 @@ class Tuning(NamedTuple):
 
 
 NVIDIA = Tuning()
-AMD = Tuning(launches=Launches(parameter_bytes=4096))  # HIP's limit. Nothing has been tuned on an AMD GPU.
+# These keep a kernel's parameters within HIP's limit. Nothing has been tuned on an AMD GPU.
+AMD = Tuning(launches=Launches(parameter_bytes=4096), concats=Concats(max_arrays=64))

@@ -11,6 +11,16 @@ class Pointwise(NamedTuple):
     max_realigning_loads: int = 4  # With more, realigning them needs more registers than `General.registers`.
 
 
+class Concats(NamedTuple):
+    """Concatenations whose rows a block assembles in shared memory."""
+
+    narrow_bytes: int = 256  # Of the average piece in a row. Wider ones share few of their sectors with a neighbour.
+    max_row_bytes: int = 4096  # So that a tile holds enough rows for a piece of single floats to fill a sector.
+    tile_bytes: int = 32768  # Several blocks stay resident, so that some load while others store.
+    max_arrays: int = 128  # That the pieces read. Each adds its own code to compile.
+    min_elements: int = 1 << 18  # Fewer are quicker piece by piece, since the L2 cache joins their sectors.
+
+
 class Stencils(NamedTuple):
     min_side: int = 128  # Rows, and elements in a row. In a smaller array, too many tiles are at an edge.
     rows: int = 4  # Of threads in a block, or twice as many in a block that loops over planes.
@@ -22,6 +32,10 @@ class Stencils(NamedTuple):
 class Transposes(NamedTuple):
     tile_bytes: int = 8192  # Small enough for many resident blocks, with cache lines along both sides.
     min_side: int = 16  # A shorter axis cannot fill one side of a tile, so its arrays count as interleaved.
+    max_odd_side: int = 256  # So do rows up to this long,
+    max_odd_bytes: int = 1024  # and this large, unless they are whole cache lines.
+    odd_tile_bytes: int = 16384  # Of a tile of such rows.
+    max_repeats: int = 16  # A broadcast operand whose elements are used so often is left to the L1 cache.
     long_side: int = 512  # Along such a side, few tiles are at an edge.
     min_interleaved_length: int = 128  # Of the long axis of interleaved arrays, to occupy a block.
     interleaved_bytes: int = 12  # The least that each thread has in flight of an interleaved array.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from nvfpy.schedule.heuristics.columns import columns
 from nvfpy.schedule.heuristics.computed_operands import computed_operands
+from nvfpy.schedule.heuristics.concats import concats
 from nvfpy.schedule.heuristics.contractions import contractions
 from nvfpy.schedule.heuristics.histograms import histograms
 from nvfpy.schedule.heuristics.matmuls import products
@@ -25,6 +26,7 @@ from nvfpy.schedule.schedule import Schedule
 FAMILIES: tuple[Callable[[Schedule], bool], ...] = (
     sorts,
     histograms,
+    concats,
     transposes,
     stencils,
     pointwise,

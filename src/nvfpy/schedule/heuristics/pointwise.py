@@ -23,7 +23,8 @@ def pointwise(s: Schedule) -> bool:
     *outer, inner = join_seamless(s, by_stride(s.axes, output))
     # A vector of strided elements spreads each load of a warp over more cache lines, and saves only stores.
     is_strided = output.dtype.itemsize >= REGISTER_BYTES and any(abs(load.stride(inner) or 0) > 2 for load in loads)
-    width = 1 if is_strided else vector_width(s, big, inner)
+    is_atomic = s.bins(output) is not None  # The L2 cache updates a whole sector as fast as one element of it.
+    width = 1 if is_strided or is_atomic else vector_width(s, big, inner)
     inner, width = _aligned_vectors(s, outer, inner, output, width, original)
     repeated = [load for load in s.loads if outer and load.stride(outer[-1]) == 0 and load.stride(inner) != 0]
     is_realigned = bool(repeated) and output.alignment(inner) < width

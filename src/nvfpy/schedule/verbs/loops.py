@@ -127,6 +127,18 @@ def reverse(state: State, axis: Axis) -> None:
     state.backwards.append(axis)
 
 
+def mirror(state: State, down: Axis, across: Axis) -> None:
+    """Number the blocks so that the one at (i, j) of two equally long block axes runs next to the one at (j, i)."""
+    for axis in (down, across):
+        require_current(state, axis, "mirror")
+    if down is across or down.extent != across.extent or {down.role, across.role} != {"block"}:
+        raise ScheduleError(f"cannot mirror {down} and {across}: give two axes of one extent that are bound to blocks")
+    moves = all(axis in state.loops_around(store) for store in state.stores for axis in (down, across))
+    if state.reductions or state.mirrored or not moves:
+        raise ScheduleError("cannot mirror: it is done once, in a stage with no reduction whose stores move along both")
+    state.mirrored = [down, across]
+
+
 def align(state: State, axis: Axis, access: Access, width: int) -> Axis:
     """Shift an axis by each row's misalignment in `access`, and mask the edges, so that vectors are aligned."""
     require_free(state, axis, "align")
