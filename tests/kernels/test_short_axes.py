@@ -6,6 +6,7 @@ from like_numpy import assert_like_numpy, sample
 from numpy.lib.stride_tricks import sliding_window_view
 
 import nvfpy as nv
+from nvfpy.gpu import SECTOR_BYTES
 
 FORMS = {
     "sum over a middle axis": ("points", lambda x: x.sum(1), [(41, 5, 7)]),
@@ -51,3 +52,15 @@ def test_a_binary_search_finds_every_place(count, side):
     table = np.append(np.arange(count) // 2, np.nan)[count % 2 :][:count].astype("float32")
     values = np.append(np.arange(-2, count + 2) / 2, np.nan).astype("float32")
     assert_like_numpy(lambda table, values: np.searchsorted(table, values, side), table, values)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shape, axis", [((40, 64), 0), ((3, 20, 64), 1), ((20, 3, 64), 0)])
+def test_a_scan_down_columns_is_stored_as_its_source_lies(shape, axis, dtype):
+    def function(x):
+        return x.cumsum(axis).cumsum(-1)
+
+    x = (sample(shape) > 3).astype(dtype)
+    run = nv.jit(function).lower(x, arch="sm_90").simulate(x)
+    np.testing.assert_array_equal(run.outputs[0], function(x))
+    assert SECTOR_BYTES * sum(kernel.sectors for kernel in run.kernels) == run.bytes_read + run.bytes_written

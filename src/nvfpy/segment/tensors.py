@@ -20,6 +20,7 @@ from nvfpy.graph.nodes import (
     Opaque,
     Output,
     Result,
+    Scan,
     Scatter,
     Shape,
     View,
@@ -249,10 +250,21 @@ class Placement:
     def home_of(self, node: Node) -> Tensor:
         """Where other stages find the node; a new temporary if it has no place yet."""
         if node not in self.homes:
-            self.homes[node] = Tensor.temporary(node)
+            self.homes[node] = evolve(Tensor.temporary(node), strides=_strides_in_memory(node))
             if node not in self.piecewise:
                 self.destinations[node].append(Destination.all_of(self.homes[node], node))
         return self.homes[node]
+
+
+def _strides_in_memory(node: Node) -> Shape:
+    """A scan's axis comes last in the graph. In memory it stays where it was, so that no stage has to transpose."""
+    scan = node.operands[0] if type(node) is Result else None
+    source = scan.operands[0] if isinstance(scan, Scan) else None
+    if not isinstance(source, View) or source.shape != node.shape or 0 in source.strides:
+        return row_major(node.shape)
+    order = sorted(range(len(node.shape)), key=lambda axis: -abs(source.strides[axis]))
+    strides = dict(zip(order, row_major(tuple(node.shape[axis] for axis in order))))
+    return tuple(strides[axis] for axis in range(len(order)))
 
 
 def _is_permutation(node: Node) -> bool:
