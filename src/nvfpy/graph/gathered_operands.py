@@ -5,7 +5,7 @@ from math import gcd
 from nvfpy.gpu import VECTOR_BYTES, Gpu
 from nvfpy.graph import forms
 from nvfpy.graph.matmuls import is_free, summed_product, tiled_operands
-from nvfpy.graph.nodes import Concat, Elementwise, Gather, Iota, Node, Reduce, View
+from nvfpy.graph.nodes import Concat, Elementwise, Gather, Iota, Node, Reduce, View, without_views
 
 
 def gathered_operands(node: Reduce, gpu: Gpu) -> dict[Node, tuple[Node, ...]]:
@@ -26,14 +26,14 @@ def gathered_operands(node: Reduce, gpu: Gpu) -> dict[Node, tuple[Node, ...]]:
         page = gcd(*[digit.div for digit in digits if digit.base.of not in batch])
         is_fast = page % tuning.page_rows == 0 and _is_aligned(gather.operands[0])
         if is_fast or node.size * node.length <= tuning.max_uses_to_gather * gather.size:
-            found[gather] = tuple(_before_views(each) for each in gather.operands)
+            found[gather] = tuple(without_views(each) for each in gather.operands)
     return found
 
 
 def _takes_whole_rows(gather: Gather) -> bool:
     """Whether it picks contiguous rows of an array that is in memory anyway."""
     source = gather.operands[0]
-    is_stored = not isinstance(_before_views(source), Elementwise | Concat | Gather | Iota)
+    is_stored = not isinstance(without_views(source), Elementwise | Concat | Gather | Iota)
     is_contiguous = forms.in_memory(source)[0].get(len(source.shape) - 1) == 1 and gather.strides[-1:] == (1,)
     return is_stored and is_contiguous and all(extent > 1 for extent, _ in gather.picks)
 
@@ -48,7 +48,3 @@ def _under(node: Node, form: forms.Form) -> forms.Use:
     while is_free(node):
         node, form = node.operands[0], forms.through(form, node.dims, node.offset) if type(node) is View else form
     return node, form
-
-
-def _before_views(node: Node) -> Node:
-    return _before_views(node.operands[0]) if type(node) is View else node

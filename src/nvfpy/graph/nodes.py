@@ -355,6 +355,12 @@ def without_reshapes(node: Node) -> Node:
     return node
 
 
+def without_views(node: Node) -> Node:
+    while isinstance(node, View):
+        node = node.operands[0]
+    return node
+
+
 def uniform_value(node: Node) -> Node:
     """The 0-d node that `node` merely repeats, or else `node`."""
     return node.operands[0] if type(node) is View and not node.operands[0].shape else node

@@ -16,11 +16,10 @@ from nvfpy import rocm
 from nvfpy.codegen.nvrtc import check_driver
 from nvfpy.errors import DeviceError, OutOfMemory
 from nvfpy.gpu import MAX_THREADS, Gpu, typical_gpu
-from nvfpy.runtime import hip
+from nvfpy.runtime import dlpack, hip
 
 DEFAULT_STREAM = 1  # The legacy default stream. The driver also takes 0 for it, but the exchange protocols do not.
 
-_DLPACK_CUDA = 2
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = 100
 _DEVICE_ORDINAL = 9
@@ -195,7 +194,7 @@ def stream_identity(stream: int) -> int | None:
 
 @_replaceable
 def dlpack_type() -> int:
-    return _DLPACK_CUDA
+    return dlpack.CUDA
 
 
 @_replaceable

@@ -23,6 +23,7 @@ from nvfpy.graph.nodes import (
     View,
     is_op,
     rewrite_nodes,
+    without_views,
 )
 from nvfpy.graph.rewrites.halves import in_half_precision
 from nvfpy.scalar.combiners import sum_of_products
@@ -64,12 +65,8 @@ def apply_math_mode(graph: Graph, math: Math) -> Graph:
     return rewrite_nodes(graph, cheapen)
 
 
-def _behind_views(node: Node) -> Node:
-    return _behind_views(node.operands[0]) if isinstance(node, View) else node
-
-
 def _equals(node: Node, number: float) -> bool:
-    return isinstance(constant := _behind_views(node), Constant) and constant.value == number
+    return isinstance(constant := without_views(node), Constant) and constant.value == number
 
 
 def _cheaper_division(quotient: Elementwise) -> Node:
@@ -83,7 +80,7 @@ def _cheaper_division(quotient: Elementwise) -> Node:
 
 def _is_never_tiny(node: Node) -> bool:
     """Whether no element lies between 0 and 2**-100 in size."""
-    node = _behind_views(node)
+    node = without_views(node)
     if is_op(node, "add") and isinstance(total := node.operands[0], Result):  # As the online softmax leaves its sum.
         joint, rest = total.operands[0], node.operands[1]
         if isinstance(joint, Reduce) and joint.combiner.sweeps and total.part == 1 and is_op(rest, "subtract"):
