@@ -99,6 +99,17 @@ def test_assembling_by_hand(small_concats):
         nv.jit(lambda x: x + 1, schedule=three_rows)(x)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge", "wrap"])
+def test_borders_along_two_axes_take_one_load(small_concats, mode):
+    def function(x):
+        return np.pad(x.mT, [(0, 0), (3, 1), (2, 4)], mode)
+
+    x, loads = random((2, 9, 7)), []
+    check(function, x)
+    nv.jit(function, schedule=lambda s: loads.extend(s.loads)).lower(x)
+    assert len(loads) == 1
+
+
 def test_equal_long_pieces_share_their_code():
     (kernel,) = nv.jit(lambda *x: nv.concat(x)).lower(*[nv.spec((4096,), "float32")] * 9).kernels
     assert len(kernel.runs) == 1

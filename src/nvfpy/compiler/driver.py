@@ -15,6 +15,7 @@ from nvfpy.gpu import Gpu
 from nvfpy.graph.loops import without_dead_parts
 from nvfpy.graph.nodes import Graph, Loop, Node
 from nvfpy.graph.rewrites.aligned_operands import align_operands
+from nvfpy.graph.rewrites.borders import gather_borders
 from nvfpy.graph.rewrites.integer_matmuls import sum_bytes_in_int32
 from nvfpy.graph.rewrites.long_sorts import split_long_sorts
 from nvfpy.graph.rewrites.loop_layouts import transpose_walked_arrays
@@ -74,6 +75,7 @@ class _Compiler:
     def rewrite(self, graph: Graph) -> Graph:
         graph = nest_matmuls(graph, self._gpu, self._options.math, self._may_nest)
         graph = apply_math_mode(use_online_softmax(graph, self._gpu, self._options.math), self._options.math)
+        graph = gather_borders(graph, self._gpu)
         for rewrite in (split_long_sorts, join_updates, unroll_short_reductions, sum_bytes_in_int32, align_operands):
             graph = rewrite(graph, self._gpu)
         return graph
