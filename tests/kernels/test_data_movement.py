@@ -54,6 +54,15 @@ def test_work_before_and_after_shares_the_assembling_kernel(small_concats):
     assert check(function, *arrays)[0] == ["concats"]
 
 
+def test_stacked_pieces_compute_what_they_share_once(small_concats):
+    def function(x):
+        return np.stack([np.rint(np.cos(x) * k) for k in range(6)], -1)
+
+    x = random((100,))
+    check(function, x)
+    assert nv.jit(function).lower(x).kernels[0].dumps["validate"].count("cos") == 1
+
+
 def test_more_pieces_than_a_stage_takes_are_assembled_in_strips(tune):
     tune("concats", min_elements=0, max_arrays=6)
     families, _ = check(lambda *x: np.stack(x, -1), *[random((9, 11)) + k for k in range(13)])
@@ -86,15 +95,14 @@ def test_assembling_by_hand(small_concats):
         return np.hstack([x + k for k in range(5)])
 
     def three_rows(s):
-        steps, lanes = s.split(s.assemble(3), 7)
+        _, lanes = s.split(s.assemble(3), 7)
         s.bind(lanes, "thread")
-        s.unroll(steps)
 
     x = random((20, 4))
     check(function, x, schedule=three_rows)
     check(function, x, schedule=lambda s: None)
-    with pytest.raises(nv.ScheduleError, match="must be unrolled or bound to threads"):
-        nv.jit(function, schedule=lambda s: s.assemble(3))(x)
+    with pytest.raises(nv.ScheduleError, match="can be bound only to threads"):
+        nv.jit(function, schedule=lambda s: s.bind(s.assemble(3), "block"))(x)
     with pytest.raises(nv.ScheduleError, match="has no `pieces`"):
         nv.jit(lambda x: x + 1, schedule=three_rows)(x)
 

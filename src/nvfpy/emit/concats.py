@@ -24,10 +24,12 @@ from nvfpy.segment import stage as s
 class _Piece(Placement):
     """Places values at `place` along the axis `run`, for each step of `loops`, where the `guards` hold."""
 
-    def __init__(self, p: Placement, run: int, place: Expr, loops: list[Step], guards: Mask) -> None:
+    def __init__(
+        self, p: Placement, run: int, place: Expr, loops: list[Step], guards: Mask, held: dict[int, Held]
+    ) -> None:
         vars(self).update(vars(p))
-        self.held, self.at = {}, Coordinates(p.space, self.atom, {run: place})
-        self._loops, self._guards = loops, guards
+        self.held, self.at = held, Coordinates(p.space, self.atom, {run: place})
+        self.region, self._loops, self._guards = p.root, loops, guards
 
     def thread_tile(self, axes: int) -> list[Step]:
         return self._loops if axes else []
@@ -56,18 +58,18 @@ def assemble(p: Placement, run: int, compute: Callable[[Placement, list[int]], N
 
     thread, level = p.number(p.steps(p.leaves("thread"))), 0
     steps = {length: new_step("part", -(-rows * length // threads)) for length in lengths}
+    # What two pieces have in common does not depend on their columns. Those of one length walk their rows alike.
+    known: dict[int, dict[int, Held]] = {length: {} for length in lengths}
     for piece, start, length in zip(pieces, accumulate(lengths, initial=0), lengths):
         loops = [steps[length]] if rows * length > threads else []
         own = (loops[0].var if loops else ZERO) * threads + thread
         row, column = own // length, start + own % length
         in_tile = algebra.conditions([algebra.less(own, rows * length)])
         guards = in_tile + Coordinates(p.space, p.atom, {run: row * row_length}).bounds(p.all_axes)
-        compute(inside := _Piece(p, run, row * row_length + column, loops, guards), [piece])
-        target, held = (
-            tile.at([row, column] if len(tile.extents) > 1 else [row * row_length + column]),
-            inside.held[piece],
-        )
-        p.region.add(Store(target, held.expr, in_tile, origin=value.origin), loops, held.level, STORES)
+        compute(_Piece(p, run, row * row_length + column, loops, guards, known[length]), [piece])
+        target = tile.at([row, column] if len(tile.extents) > 1 else [row * row_length + column])
+        held = known[length][piece]
+        p.root.add(Store(target, held.expr, in_tile, origin=value.origin), loops, held.level, STORES)
         level = max(level, held.level + 1)
 
     (place,), joined = p.at.in_tile([run]), Var(value.origin.name or "joined", dtype)

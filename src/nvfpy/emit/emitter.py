@@ -45,8 +45,6 @@ def emit(recipe: Recipe, name: str, thread: Var | None = None) -> KernelIR:
     threads, blocks, cluster = constant(p.extent("thread")), p.extent("block", "cluster"), constant(p.extent("cluster"))
     thread, block = thread or counter("tid", threads), Var("bid", low=0)
     bound = {thread: p.steps(p.leaves("thread")), block: p.steps(p.leaves("block") + p.leaves("cluster"))}
-    if recipe.assembled is not None:
-        concats.assemble(p, recipe.assembled, _compute)
     _walk_rows(p)
     binds = [Bind.of(number, steps) for number, steps in bound.items() if steps]
     body = (*binds, *p.space.definitions(()), *p.root.statements)
@@ -75,6 +73,8 @@ def _walk_rows(p: Placement) -> None:
         swept = p.structure.needs(list(reductions))
         row_loads = [at for at in row_loads if at in swept and not values[at].axes & inner]
     p.open(over=~(along | inner))
+    if p.recipe.assembled is not None:
+        concats.assemble(p, p.recipe.assembled, _compute)
     if p.is_matmul:  # Its results fill the registers, so only TMA can fetch what the epilogue needs early.
         for at in row_loads:
             if at in p.tiles and p.tiles[at].dimensions:

@@ -57,7 +57,7 @@ def choose_roots(nodes: Sequence[Node], required: set[Node], assembled: set[Node
         gathered = gathered_operands(total, gpu)
         roots.update(array for each in tiled_operands(total, gpu) for array in gathered.get(each, (each,)))
         in_matmuls.update(gathered, computed_operand(total, gpu))
-    contexts = _contexts(nodes, roots, gpu)
+    contexts = _contexts(nodes, roots, assembled, gpu)
     users = Counter([operand for node in nodes for operand in _evaluated(node)])
     shares = {node: min(len(contexts[node]) / count, 1) for node, count in users.items()}
     tables = {node.operands[0] for node in nodes if type(node) is Gather and _is_worth_a_table(node, gpu)}
@@ -104,7 +104,7 @@ def _evaluated(node: Node) -> Sequence[Node]:
     return node.operands if isinstance(node, Gather | Concat) else list(dict.fromkeys(node.operands))
 
 
-def _contexts(nodes: Sequence[Node], roots: set[Node], gpu: Gpu) -> dict[Node, list[_Context]]:
+def _contexts(nodes: Sequence[Node], roots: set[Node], assembled: set[Node], gpu: Gpu) -> dict[Node, list[_Context]]:
     """The uses of each node. A node with several passes one on to its operands, as if it were a root."""
     wanted: dict[Node, dict[int, _Context]] = {node: {} for node in nodes}
     in_pieces: set[Node] = set()  # The nodes that are inlined into a concatenation.
@@ -125,6 +125,8 @@ def _contexts(nodes: Sequence[Node], roots: set[Node], gpu: Gpu) -> dict[Node, l
             continue
         # One concatenation only adds up the code of its pieces, which is not worth a cut. Nested ones multiply it.
         apart = type(node) is Gather or (type(node) is Concat and node in in_pieces and node not in roots)
+        # Assembled pieces that are stacked, and so need no masks, share what they have in common. Others repeat it.
+        apart |= type(node) is Concat and node in assembled and node.shape[node.axis] > len(node.operands)
         for position, operand in enumerate(node.operands):
             if position and isinstance(node, Gather):  # Its indices are wanted at its own index.
                 wanted[operand].update(uses)

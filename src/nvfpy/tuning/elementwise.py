@@ -17,6 +17,7 @@ class Concats(NamedTuple):
     narrow_bytes: int = 256  # Of the average piece in a row. Wider ones share few of their sectors with a neighbour.
     max_row_bytes: int = 4096  # So that a tile holds enough rows for a piece of single floats to fill a sector.
     tile_bytes: int = 32768  # Several blocks stay resident, so that some load while others store.
+    code: int = 4000  # Instructions, over all unrolled copies of the work on the pieces or on the result.
     max_arrays: int = 128  # That the pieces read. Each adds its own code to compile.
     min_elements: int = 1 << 18  # Fewer are quicker piece by piece, since the L2 cache joins their sectors.
 

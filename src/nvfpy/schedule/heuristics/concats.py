@@ -12,11 +12,14 @@ from nvfpy.schedule.schedule import Schedule
 def concats(s: Schedule) -> bool:
     if not s.pieces:
         return False
-    tuning, length = s.gpu.tuning.concats, sum(s.pieces)
-    itemsize = max(access.dtype.itemsize for access in s.accesses)
+    tuning, length, threads = s.gpu.tuning.concats, sum(s.pieces), s.gpu.tuning.general.medium_block
+    itemsize, copies = max(access.dtype.itemsize for access in s.accesses), max(tuning.code // max(s.cost, 1), 1)
     rows = max(extent(s.axes) // length // s.gpu.multiprocessors, s.gpu.warp)
-    run = s.assemble(power_of_two_below(min(rows, tuning.tile_bytes // (length * itemsize))))
+    rows = min(rows, tuning.tile_bytes // (length * itemsize), copies * threads // max(s.pieces))
+    run = s.assemble(power_of_two_below(rows))
     is_contiguous = all(store.stride(run) == 1 for store in s.stores)
     width = gcd(run.extent, VECTOR_BYTES // itemsize) if is_contiguous else 1
-    s.unroll(peel(s, s.vectorize(run, width), ("thread", s.gpu.tuning.general.medium_block)))
+    steps = peel(s, s.vectorize(run, width), ("thread", threads))
+    if steps.extent * width <= copies:
+        s.unroll(steps)
     return True
