@@ -150,6 +150,9 @@ TRANSPOSES = {
     "joined": (lambda x: np.hstack([x, x[:, 3:] + 1]).T.copy(), (70, 45), "float32"),
     "repeated": (lambda x: x.mT.repeat(2, 0)[1:].copy(), (2, 70, 45), "float32"),
     "gathered": (lambda x: x.T[np.arange(70) * 7 % 45], (40, 45), "float32"),
+    "stepped": (lambda x: x[:, ::2].T.copy(), (70, 90), "float32"),
+    "cropped short rows": (lambda x: x[:, :7].T.copy(), (1101, 8), "float32"),
+    "joined short rows": (lambda x: np.concatenate([x.T, x.reshape(-1, 4)[:1101]], 1), (8, 1101), "float32"),
     "flipped": (lambda x: x[::-1, ::-1].T.copy(), (70, 45), "float32"),
 }
 

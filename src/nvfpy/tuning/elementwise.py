@@ -37,6 +37,7 @@ class Transposes(NamedTuple):
     max_odd_bytes: int = 1024  # and this large, unless they are whole cache lines.
     odd_tile_bytes: int = 16384  # Of a tile of such rows.
     max_repeats: int = 16  # A broadcast operand whose elements are used so often is left to the L1 cache.
+    near_bytes: int = 4096  # Two short axes that span no more in any array are transposed by the L1 cache.
     long_side: int = 512  # Along such a side, few tiles are at an edge.
     min_interleaved_length: int = 128  # Of the long axis of interleaved arrays, to occupy a block.
     interleaved_bytes: int = 12  # The least that each thread has in flight of an interleaved array.

@@ -1,6 +1,6 @@
 """No reduction, but large accesses that are contiguous along different axes: tiles transposed in shared memory."""
 
-from nvfpy.gpu import BANK_BYTES, LINE_BYTES
+from nvfpy.gpu import BANK_BYTES, LINE_BYTES, SECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import by_stride, extent, is_seamless, streams
 from nvfpy.schedule.heuristics.moves import join_seamless, peel
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
@@ -31,9 +31,13 @@ def transposes(s: Schedule) -> bool:
     is_interleaved = _is_interleaved(s, main, other, staged)
     if other.extent < tuning.min_side and not is_interleaved:
         sides = _sides(s, (main, direct), (other, staged))
-        if min(map(extent, sides)) < tuning.min_side:
+        reach = max(a.spacing(axis) * axis.extent * a.dtype.itemsize for a in runs for axis in (main, other))
+        if min(map(extent, sides)) >= tuning.min_side:
+            main, other = (s.merge(*side) for side in sides)
+        elif reach > tuning.near_bytes and extent(s.axes) >= other.extent * tuning.min_interleaved_length:
+            main, is_interleaved = s.merge(*by_stride([axis for axis in s.axes if axis is not other], direct[0])), True
+        else:
             return False
-        main, other = (s.merge(*side) for side in sides)
 
     is_mirrored = main.extent == other.extent and any(a.start == b.start for a in direct for b in staged)
     is_mirrored = is_mirrored and not is_interleaved and fills_gpu(s, extent(s.axes))
@@ -59,8 +63,11 @@ def transposes(s: Schedule) -> bool:
 
 
 def _run(s: Schedule, access: Access) -> list[Axis]:
-    """The axis along which the access's elements lie together, if there is one."""
-    near = [axis for axis in s.axes if access.spacing(axis) == 1]
+    """The axis along which the access's elements share sectors, if there is one."""
+    least = min(filter(None, map(access.spacing, s.axes)), default=0)
+    near = [
+        axis for axis in s.axes if access.spacing(axis) == least and 0 < least * access.dtype.itemsize < SECTOR_BYTES
+    ]
     even = [axis for axis in near if access.stride(axis)]
     return even[-1:] or (near if len(near) == 1 else [])
 
@@ -115,7 +122,7 @@ def _square(
 
 
 def _interleaved(s: Schedule, main: Axis, short: Axis, width: int, itemsizes: list[int]) -> list[Axis]:
-    """A tile has all of the short axis, and is one contiguous run. A thread takes all of that axis if it is tiny."""
+    """A tile has all of the short axis, and so is often one contiguous run. A thread takes all of a tiny axis."""
     tuning, itemsize, threads = s.gpu.tuning.transposes, max(itemsizes), s.gpu.tuning.general.medium_block
     s.specialize(short)
     if short.extent % 2 or short.extent >= tuning.min_side:  # Lanes an odd number of words apart have no conflicts.
