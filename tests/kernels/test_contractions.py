@@ -76,7 +76,7 @@ def test_overlapping_windows_are_right_in_any_tile(data):
 
 
 @pytest.mark.parametrize(
-    "function, shapes, most", [(np.correlate, [(1 << 22,), (29,)], 8), (filtered, [(2000, 2000), (3, 3)], 30)]
+    "function, shapes, most", [(np.correlate, [(1 << 22,), (29,)], 2 * 8), (filtered, [(2000, 2000), (3, 3)], 30)]
 )
 def test_overlapping_windows_are_loaded_once(function, shapes, most, tmp_path):
     (kernel,) = nv.jit(function).lower(*[nv.spec(shape, "float32") for shape in shapes], arch="sm_90").kernels

@@ -13,7 +13,7 @@ FORMS = {
     "two short axes": ("points", lambda x: x.var((1, 3)), [(30, 3, 9, 2)]),
     "argmax of ties": ("points", lambda x: x.argmax(1), [(33, 6, 3)]),
     "rows that are used twice": ("points", lambda x: x - x.max(1, keepdims=True), [(41, 5, 7)]),
-    "short scans": ("points", lambda x: x.cumsum(1), [(131, 5)]),
+    "short scans": ("points", lambda x: x.cumsum(1), [(131, 5, 3)]),
     "small matrix": ("points", lambda x, m: x @ m, [(100, 3), (3, 3)]),
     "pooling": ("points", lambda x: sliding_window_view(x, (3, 3))[::2, ::2].max((2, 3)), [(27, 29)]),
     "distances": ("products", lambda a, b: np.abs(a[:, None] - b).sum(-1), [(37, 21), (50, 21)]),
@@ -64,3 +64,14 @@ def test_a_scan_down_columns_is_stored_as_its_source_lies(shape, axis, dtype):
     run = nv.jit(function).lower(x, arch="sm_90").simulate(x)
     np.testing.assert_array_equal(run.outputs[0], function(x))
     assert SECTOR_BYTES * sum(kernel.sectors for kernel in run.kernels) == run.bytes_read + run.bytes_written
+
+
+@pytest.mark.parametrize("length, dtype", [(3, "float32"), (11, "int16"), (17, "float32"), (31, "int8")])
+def test_scans_along_short_odd_rows_go_through_shared_memory(length, dtype, tune):
+    def function(x):
+        return np.maximum.accumulate(x, axis=1)
+
+    tune("short_rows", min_elements=1)
+    x = sample((301, length), dtype)
+    assert "out in shared" in nv.jit(function).lower(x).explain()
+    assert_like_numpy(function, x)

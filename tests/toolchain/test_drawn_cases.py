@@ -15,7 +15,6 @@ WORST_WASTE = 3  # Sector bytes for each byte asked for. A float32 transpose wit
 # The cases of seed 0 that waste more. Remove a case when its plan is mended.
 UNCOALESCED = {
     14: "a concat along short rows",
-    18: "a scan with a thread for each short row, which counts on the caches to join its accesses",
     33: "a flip of the last axis",
     53: "a column sum of bytes in rows of odd length",
 }

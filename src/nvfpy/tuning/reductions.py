@@ -8,12 +8,13 @@ class Contractions(NamedTuple):
     max_components: int = 4  # Along an axis that one thread takes whole.
     state_bytes: int = 48  # Of a thread's results. More would save few loads, and cost occupancy.
     threads_per_sm: int = 1024  # That keep its arithmetic units busy.
+    min_tile: int = 4  # If threads can each have this many results, they share no rows.
     min_steps: int = 8  # For each thread that shares a row, to pay for their exchange.
     max_steps: int = 128  # For each thread, if the GPU is not full.
     max_instructions: int = 1024  # Of the unrolled body,
     max_unroll: int = 80  # and its steps along the row, whose loads take a register each.
     looped_unroll: int = 16  # Steps in each turn of a loop along the row,
-    shared_unroll: int = 4  # and if threads share the row.
+    shared_unroll: int = 2  # and if threads share the row.
 
 
 class Points(NamedTuple):
@@ -96,6 +97,7 @@ class Persistent(NamedTuple):
 
 
 class Scans(NamedTuple):
+    short: int = 32  # Odd rows up to this length go through shared memory, so that few threads share each.
     max_unroll: int = 4  # Vectors for each thread in a block that scans a row alone.
     custom_bytes: int = 128  # That a thread loads at once for a user's combiner, whose exchanges cost more.
     min_steps: int = 4  # A row of fewer is not worth sharing among blocks,

@@ -37,8 +37,8 @@ def contractions(s: Schedule) -> bool:
     most_results = tuning.state_bytes // sum(each.state_bytes for each in s.reductions) // extent(components)
     if not slide and all(load.stride(tiled) for load in moving):
         return False  # No load would serve two of a thread's results.
+    most_lanes = 1 if extent(kept) >= tuning.min_tile * wanted else most_lanes
     tile = power_of_two_below(min(extent(kept) * most_lanes // wanted, most_results, tiled.extent))
-    tile = min(tile, vector_width(s, moving, tiled)) if is_vector else tile
     lanes = min(power_of_two_above(ceil_div(wanted * tile, extent(kept))), most_lanes)
     if extent(kept) * lanes < wanted and extent(row) > lanes * tuning.max_steps:
         return False  # Blocks must share such rows.
@@ -48,10 +48,11 @@ def contractions(s: Schedule) -> bool:
     for axis in components:
         s.unroll(axis)
     # Windows overlap only between neighbouring results. Other results are dealt out so that stores are coalesced.
-    if slide:
-        kept[kept.index(tiled)] = s.vectorize(tiled, tile) if is_vector else peel(s, tiled, ("unroll", tile))
-    spread = ("unroll", 1 if slide else tile), ("thread", general.small_block // lanes)
-    give(s, peel(s, s.merge(*kept), *spread), "block")
+    neighbours = min(tile, vector_width(s, moving, tiled)) if is_vector else tile if slide else 1
+    if slide and (all(load.stride(tiled) for load in moving) or not all(load.is_plain for load in moving)):
+        tile = neighbours  # Others would share no weights, or take registers for their guards.
+    kept[kept.index(tiled)] = s.vectorize(tiled, neighbours) if is_vector else peel(s, tiled, ("unroll", neighbours))
+    give(s, peel(s, s.merge(*kept), ("unroll", tile // neighbours), ("thread", general.small_block // lanes)), "block")
 
     steps = clamp(tuning.max_instructions // (max(s.cost, 1) * tile * extent(components)), 1, tuning.max_unroll)
     if lanes > 1:

@@ -34,8 +34,8 @@ def points(s: Schedule) -> bool:
     overlaps = big[0].bytes * tuning.min_overlap <= extent(s.axes) * big[0].dtype.itemsize
     if not (overlaps or _run_bytes(s, big[0]) < LINE_BYTES) or extent(kept) < extent(row) * tuning.rows_per_element:
         return False
-    if len(s.axes) == 2 and big[0].stride(row[0]) == 1 and not (overlaps or any(each.is_scan for each in s.reductions)):
-        return False  # The rows family copies such rows in wide vectors.
+    if len(s.axes) == 2 and big[0].stride(row[0]) == 1 and not overlaps:
+        return False  # Other families copy such rows in wide vectors.
 
     is_large = fills_gpu(s, extent(kept) if overlaps else extent(s.axes))
     each = tuning.max_rows if overlaps else general.bytes_in_flight // (extent(row) * load_bytes(big))

@@ -4,6 +4,7 @@ from nvfpy.gpu import MAX_THREADS, REGISTER_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, load_bytes, streams
 from nvfpy.schedule.heuristics.moves import cover, give, join_seamless, merged, peel
 from nvfpy.schedule.heuristics.occupancy import prefetch
+from nvfpy.schedule.heuristics.short_rows import short_odd_rows
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width, vectors_along
 from nvfpy.schedule.heuristics.work import is_worth_tailoring
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
@@ -21,9 +22,11 @@ def scans(s: Schedule) -> bool:
         width = natural_width(big[0], kept[-1], vector_width(s, big, kept[-1]))
         _down_columns(s, row, kept, width, width * load_bytes(big))
         return True
+    all_rows, state_bytes = merged(s, kept), sum(each.state_bytes for each in s.reductions)
+    if all_rows and row.extent <= tuning.short and short_odd_rows(s, all_rows, [], row, big):
+        return True
     length = row.extent
     row, width = vectors_along(s, row, big, original)
-    all_rows, state_bytes = merged(s, kept), sum(each.state_bytes for each in s.reductions)
     in_flight = general.bytes_in_flight if all(each.commutative for each in s.reductions) else tuning.custom_bytes
     unroll = clamp(in_flight // (width * max(load_bytes(big), state_bytes // 2)), 1, tuning.max_unroll)
     fewest = min(general.min_lanes, power_of_two_above(row.extent))
