@@ -299,3 +299,16 @@ def test_rows_too_wide_for_column_sums_are_read_twice_and_no_more():
     expected = grad - x * (grad * x).sum(1, keepdims=True), (grad * x).sum(0), grad.sum(0)
     for got, wanted in zip(nv.jit(backward)(grad, x), expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
+
+
+def test_a_computed_array_has_the_layout_of_its_operands():
+    def centre_the_sum(a, b, c, d):
+        total = np.maximum(a + b, c * d)  # Stored once, since that moves fewer bytes than reading all four twice.
+        return np.sum(total, axis=(0, 2)), np.max(total - np.mean(total, axis=(0, 2), keepdims=True), axis=0)
+
+    channels_last = nv.spec((64, 32, 4096), "float32", (4096 * 32, 1, 32))
+    tensors = {each for stage in stages(nv.jit(centre_the_sum).lower(*[channels_last] * 4)) for each in stage.tensors}
+    assert [each.strides for each in tensors if each.role == "temporary" and each.span == 2**23] == [(4096 * 32, 1, 32)]
+    arrays = [whole_numbers(4, 4200, 16, seed=seed).astype(np.float32).transpose(0, 2, 1) for seed in range(4)]
+    for actual, expected in zip(nv.jit(centre_the_sum)(*arrays), centre_the_sum(*arrays), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)

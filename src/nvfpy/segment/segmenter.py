@@ -13,7 +13,21 @@ from attrs import evolve, frozen
 
 from nvfpy.gpu import Gpu
 from nvfpy.graph import forms
-from nvfpy.graph.nodes import Concat, Graph, Input, Node, Opaque, Reduce, Result, Scan, Scatter, Sort, uniform_value
+from nvfpy.graph.nodes import (
+    Concat,
+    Elementwise,
+    Graph,
+    Input,
+    Node,
+    Opaque,
+    Reduce,
+    Result,
+    Scan,
+    Scatter,
+    Sort,
+    View,
+    uniform_value,
+)
 from nvfpy.segment.chains import Sections
 from nvfpy.segment.fusion_roots import choose_roots
 from nvfpy.segment.groups import ColumnsDoNotFit, Group, Refusal, TooLarge, absorb, host_and_guest, producer
@@ -191,6 +205,14 @@ class _Fuser:
                     self.order.require(reader, group)
         return racing
 
+    def _is_stored_in_passing(self, node: Node) -> bool:
+        """Whether a reduction's kernel stores the node as it reads its operands, and no matmul needs it row-major."""
+        if not isinstance(node, Elementwise | View):
+            return False
+        writer, readers = self.group_of[node], [self.group_of[reader] for reader in self.readers[node]]
+        is_tiled = any(group.is_matmul or group.nested for group in (writer, *readers))
+        return writer.length > 1 and node.size == writer.size and not is_tiled
+
     def finish(self, inputs: list[Tensor], staged: set[Tensor], static_shapes: bool) -> Segmentation:
         passed = dict.fromkeys(
             node
@@ -200,7 +222,7 @@ class _Fuser:
         )
         cuts = []
         for node in passed:
-            self.placement.home_of(node)
+            self.placement.home_of(node, like_operands=self._is_stored_in_passing(node))
             usual = "it is assembled in memory" if node in self.piecewise else "its users are in different kernels"
             cuts.append((node, self.reasons.get(node, usual)))
         members = defaultdict(list)

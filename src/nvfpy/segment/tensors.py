@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from attrs import evolve, field, frozen
@@ -31,6 +32,8 @@ from nvfpy.graph.nodes import (
 from nvfpy.graph.overlaps import disjoint_updates
 from nvfpy.scalar.ops import OPS
 from nvfpy.segment.concats import is_assembled, strips
+
+_LAYOUT_DEPTH = 32  # Operations between a value and the array whose layout it takes. A bound keeps planning linear.
 
 
 @frozen(eq=False)
@@ -75,9 +78,28 @@ class Tensor:
         return cls(name or "out", node.dtype, node.shape, strides, "output", position, 0, has_padding)
 
     @classmethod
-    def temporary(cls, node: Node, name: str = "") -> Tensor:
-        name = name or node.origin.name or "temporary"
-        return cls(name, node.dtype, node.shape, row_major(node.shape), "temporary", 0, 0, _has_padding(node))
+    def temporary(cls, node: Node, name: str = "", strides: Shape = ()) -> Tensor:
+        name, strides = name or node.origin.name or "temporary", strides or row_major(node.shape)
+        return cls(name, node.dtype, node.shape, strides, "temporary", 0, 0, _has_padding(node))
+
+
+def in_memory(node: Node, form: forms.Form, homes: Mapping[Node, Tensor]) -> forms.Form:
+    """The address of an element. One that is computed elementwise counts as lying where its operand's does."""
+    own = form
+    for _ in range(_LAYOUT_DEPTH):
+        if node in homes:
+            return forms.through(form, homes[node].dims)
+        if type(node) is View:
+            form = forms.through(form, node.dims, node.offset)
+        operands = [each for each in node.operands if each.size == node.size and _is_whole(each)]
+        if not (operands and isinstance(node, View | Elementwise)):
+            break
+        node = operands[0]
+    return own
+
+
+def _is_whole(node: Node) -> bool:
+    return type(node) is not View or node.operands[0].size == node.size
 
 
 def _has_padding(node: Node) -> bool:
@@ -247,10 +269,11 @@ class Placement:
         home = self.homes[node]
         return node if forms.through(form, home.dims, home.offset) == in_order else None
 
-    def home_of(self, node: Node) -> Tensor:
-        """Where other stages find the node; a new temporary if it has no place yet."""
+    def home_of(self, node: Node, like_operands: bool = False) -> Tensor:
+        """Where other stages find the node. If it has no place yet, a new temporary, by default row-major."""
         if node not in self.homes:
-            self.homes[node] = evolve(Tensor.temporary(node), strides=_strides_in_memory(node))
+            strides = _strides_like_operands(node, self.homes) if like_operands else _strides_in_memory(node)
+            self.homes[node] = Tensor.temporary(node, strides=strides)
             if node not in self.piecewise:
                 self.destinations[node].append(Destination.all_of(self.homes[node], node))
         return self.homes[node]
@@ -262,8 +285,17 @@ def _strides_in_memory(node: Node) -> Shape:
     source = scan.operands[0] if isinstance(scan, Scan) else None
     if not isinstance(source, View) or source.shape != node.shape or 0 in source.strides:
         return row_major(node.shape)
-    order = sorted(range(len(node.shape)), key=lambda axis: -abs(source.strides[axis]))
-    strides = dict(zip(order, row_major(tuple(node.shape[axis] for axis in order))))
+    return _dense_like(node.shape, source.strides)
+
+
+def _strides_like_operands(node: Node, homes: Mapping[Node, Tensor]) -> Shape:
+    neighbours = [forms.Form((), step % node.size) for step in row_major(node.shape)]
+    return _dense_like(node.shape, [in_memory(node, each, homes).offset for each in neighbours])
+
+
+def _dense_like(shape: Shape, steps: Sequence[int]) -> Shape:
+    order = sorted(range(len(shape)), key=lambda axis: -abs(steps[axis]))
+    strides = dict(zip(order, row_major(tuple(shape[axis] for axis in order))))
     return tuple(strides[axis] for axis in range(len(order)))
 
 
