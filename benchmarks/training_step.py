@@ -84,7 +84,10 @@ class Trainer:
 
     def list_kernels(self):
         """(microseconds, name) of each launch in one step, in order. On the CPU, torch's ops stand in for kernels."""
-        self.step()
+        # A kernel's time includes any slice that the GPU gives to another process, so the median step counts.
+        return sorted((self._profile() for _ in range(3)), key=lambda step: step["gpu_ms"])[1]
+
+    def _profile(self):
         self.finish()
         with profile(activities=[ProfilerActivity.CUDA if self.on_gpu else ProfilerActivity.CPU]) as profiler:
             self.step()
