@@ -3,6 +3,10 @@
 # The share of a graph's peak memory that overwriting a tensor must save. It costs two plans and a kernel of its own.
 LEAST_REUSE_GAIN = 0.005
 
+ROW_MULTIPLE = 8  # cuBLAS and cuDNN use their fast kernels on rows, or channels, of a multiple of 16 bytes.
+
+LARGEST_CONSTANT = 1 << 20  # In bytes. Masks up to this size are computed while compiling, in about a millisecond.
+
 LARGEST_POOLING_WINDOW = 9  # In elements. Windows are unrolled, so larger ones are left to torch's loops.
 
 # The products that take their activation as an epilogue. With a GELU that saves 10 to 18% of the pair's time.

@@ -16,17 +16,20 @@ from torch.fx import Graph, GraphModule
 
 from nvfpy.errors import ArgumentError
 from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.attention import mend_attention_masks
+from nvfpy.interop.torch_backend.convolutions import restate_convolutions
 from nvfpy.interop.torch_backend.decompositions import decompositions
 from nvfpy.interop.torch_backend.eager import RunInEager
 from nvfpy.interop.torch_backend.epilogues import fuse_epilogues
 from nvfpy.interop.torch_backend.host import host_function
-from nvfpy.interop.torch_backend.kinds import Kind, fusing_device, is_simulating
+from nvfpy.interop.torch_backend.kinds import Kind, fusing_device, gpus_of, is_simulating
+from nvfpy.interop.torch_backend.layouts import skip_copies
 from nvfpy.interop.torch_backend.overlap import refuse_merged_arguments, refusing_overlap
 from nvfpy.interop.torch_backend.padding import pad_matrix_products
 from nvfpy.interop.torch_backend.partition import partition
 from nvfpy.interop.torch_backend.precompile import precompile
 from nvfpy.interop.torch_backend.reuse import free_early, mark_saved_values, reuse_memory, sparing_retained_graphs
-from nvfpy.interop.torch_backend.rewrites import share_repeated_work, skip_one_hot_sums
+from nvfpy.interop.torch_backend.rewrites import share_repeated_work, skip_one_hot_sums, skip_true_conditions
 from nvfpy.interop.torch_backend.saved_values import split
 from nvfpy.interop.torch_backend.view_updates import mend_view_updates, refusals_run_in_eager, refuse_lossy_updates
 
@@ -87,6 +90,7 @@ def _compile_captured(module: GraphModule, examples: list[Any], mode: str | None
     )
     try:
         mend_view_updates(module)
+        mend_attention_masks(module)
         with _collector_paused(), refusals_run_in_eager():
             compiled = compile_with_autograd(module, examples)
     except RunInEager as reason:
@@ -133,9 +137,14 @@ def _collector_paused() -> Iterator[None]:
 
 def _simplify(graph: Graph) -> None:
     refuse_lossy_updates(graph)
+    device = fusing_device(graph)
+    if len(gpus_of(graph)) <= 1:  # These need regions to restore strides, and each pass may fuse on another GPU.
+        restate_convolutions(graph, device)
+        skip_true_conditions(graph, device)
+        skip_copies(graph, device)
     share_repeated_work(graph)
     skip_one_hot_sums(graph)
-    pad_matrix_products(graph, fusing_device(graph))
+    pad_matrix_products(graph, device)
 
 
 def _split(joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:

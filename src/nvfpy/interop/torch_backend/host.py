@@ -21,8 +21,8 @@ _QUICKER = {
     aten.mm.default: torch.mm,
     aten.bmm.default: torch.bmm,
     aten.addmm.default: torch.addmm,
-    aten.view.default: torch.Tensor.view,
-    aten._unsafe_view.default: torch.Tensor.view,
+    aten.view.default: torch.reshape,  # It copies if a library lays a result out otherwise than its fake value says.
+    aten._unsafe_view.default: torch.reshape,
     aten.permute.default: torch.permute,
     aten.t.default: torch.t,
     aten.unsqueeze.default: torch.unsqueeze,

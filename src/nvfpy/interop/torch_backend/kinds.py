@@ -26,10 +26,13 @@ def fusing_device(graph: Graph) -> torch.device | None:
     """The device whose ops are fused: the GPU that has most of them, else the CPU if the simulator was asked for."""
     if any(getattr(node.target, "namespace", None) == "streams" for node in graph.nodes):
         return None  # Work must stay on the stream that the graph put it on.
-    gpus = Counter(tensor.device for node in graph.nodes for tensor in meta.tensors(node) if tensor.is_cuda)
-    if gpus:
+    if gpus := gpus_of(graph):
         return gpus.most_common(1)[0][0]
     return torch.device("cpu") if is_simulating() else None
+
+
+def gpus_of(graph: Graph) -> Counter[torch.device]:
+    return Counter(tensor.device for node in graph.nodes for tensor in meta.tensors(node) if tensor.is_cuda)
 
 
 def is_simulating() -> bool:

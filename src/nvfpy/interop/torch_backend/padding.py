@@ -10,11 +10,11 @@ import torch
 from torch.fx import Graph, Node
 
 from nvfpy.interop.torch_backend import meta
-from nvfpy.interop.torch_backend.rewrites import insert
+from nvfpy.interop.torch_backend.editing import insert
+from nvfpy.tuning.torch_backend import ROW_MULTIPLE
 
 aten = torch.ops.aten
 
-_MULTIPLE = 8
 _SMALLEST_SIDE = 256  # Below this, the copies cost about what the matmul gains.
 
 
@@ -34,7 +34,7 @@ def _is_large(matmul: Node, device: torch.device | None) -> bool:
 
 
 def _shortfall(size: Any) -> int:
-    return -size % _MULTIPLE if isinstance(size, int) else 0
+    return -size % ROW_MULTIPLE if isinstance(size, int) else 0
 
 
 def _is_transpose(node: Node) -> bool:

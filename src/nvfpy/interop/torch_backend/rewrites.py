@@ -3,11 +3,16 @@
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import Graph, Node, map_arg
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.editing import insert, restore
+from nvfpy.interop.torch_backend.kinds import Kind, classify
 from nvfpy.interop.torch_backend.lowerings import LOWERINGS
 from nvfpy.interop.torch_backend.ordering import written_storages
+from nvfpy.tuning.torch_backend import LARGEST_CONSTANT
 
 aten = torch.ops.aten
 
@@ -17,6 +22,9 @@ _NLL_GRADIENTS = ("aten.nll_loss_backward.default", "aten.nll_loss2d_backward.de
 def share_repeated_work(graph: Graph) -> None:
     """Keeps one of each set of equal nodes. torch's own pass imports all of Inductor, and takes -0.0 for 0.0."""
     results = {storage for node in graph.output_node().all_input_nodes for storage in meta.storages(node)}
+    for node in reversed(graph.nodes):  # Where a rewrite put a view in a result's place, their fake storages differ.
+        if (meta.is_getitem(node) or getattr(node.target, "is_view", False)) and results & {*meta.storages(node)}:
+            results.update(meta.storages(node.args[0]))
     written = {storage for node in graph.nodes for storage in written_storages(node)}
     first: dict[tuple, Node] = {}
     for node in graph.nodes:
@@ -24,7 +32,7 @@ def share_repeated_work(graph: Graph) -> None:
         if _is_repeatable(node) and written.isdisjoint(touched) and results.isdisjoint(meta.storages(node)):
             key = (
                 node.target,
-                repr((node.args, node.kwargs)),
+                repr((node.args, node.kwargs, [tensor.stride() for tensor in meta.tensors(node)])),
                 node.meta.get("recompute"),
                 node.meta.get("ac_graph_id"),
             )
@@ -66,10 +74,31 @@ def _sums_along(total: Node, axis: int, like: Node) -> bool:
     return same_shape and [each % rank for each in total.args[1] or ()] == [axis % rank]
 
 
-def insert(beside: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
-    """A new node at the graph's insertion point, which belongs to the same pass and source line as `beside`."""
-    node = beside.graph.call_function(op, args, kwargs)
-    with meta.value(beside).fake_mode:
-        result = op(*torch.fx.map_arg(args, meta.value), **kwargs)
-    node.meta = {key: each for key, each in beside.meta.items() if key != "tensor_meta"} | {"val": result}
-    return node
+def skip_true_conditions(graph: Graph, device: torch.device | None) -> None:
+    """Drops `where(mask, x, y)` if the mask depends on no argument and is all true, as masks of attention often are."""
+    kinds = classify(graph, device, fuses_draws=True)
+    known: dict[Node, Any] = {}
+    for node in graph.find_nodes(op="call_function", target=aten.where.self):
+        mask, x, _ = node.args
+        facts = [(str(each.shape), each.dtype, each.device) for each in map(meta.value, (node, x))]
+        if facts[0] == facts[1] and kinds[node] is Kind.FUSED:
+            with unset_fake_temporarily(), disable_proxy_modes_tracing():
+                is_true = _constant(mask, known) is not None and bool(known[mask].all())
+            if is_true:
+                node.replace_all_uses_with(restore(node, x, meta.value(node)))
+                graph.erase_node(node)
+
+
+def _constant(node: Node, known: dict[Node, Any]) -> Any:
+    """The value of a node that is computed from nothing, in integers, which come out the same on the CPU. Else None."""
+    if node not in known:
+        found, known[node] = meta.value(node), None
+        is_exact = isinstance(found, torch.Tensor) and found.dtype in (torch.bool, torch.int32, torch.int64)
+        if not (is_exact and node.target in LOWERINGS and _is_repeatable(node)):
+            return None
+        size = found.untyped_storage().nbytes()
+        is_small = isinstance(size, int) and size <= LARGEST_CONSTANT
+        if is_small and all(_constant(each, known) is not None for each in node.all_input_nodes):
+            args, kwargs = map_arg((node.args, node.kwargs), known.get)
+            known[node] = node.target(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
+    return known[node]

@@ -15,13 +15,14 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.eager import RunInEager
-from nvfpy.interop.torch_backend.kinds import fusing_device
+from nvfpy.interop.torch_backend.editing import insert
+from nvfpy.interop.torch_backend.kinds import Kind, base_of, classify, fusing_device
 from nvfpy.interop.torch_backend.lowerings import LOWERINGS
 from nvfpy.interop.torch_backend.ordering import COPY_INTO, written_storages
-from nvfpy.interop.torch_backend.rewrites import insert
 
 aten = torch.ops.aten
 
+_MOST_SOURCES = 2  # Of a recomputed sign. The gradient reads one of them anyway, and the other in place of the result.
 _INTEGERS = (torch.int16, torch.int32, torch.int64)
 
 
@@ -30,8 +31,9 @@ def split(
 ) -> tuple[GraphModule, GraphModule]:
     _recompute_log_probabilities(joint.graph)
     _save_little_for_max_pools(joint.graph, fusing_device(joint.graph))
+    _recompute_signs(joint.graph, fusing_device(joint.graph))
     while True:
-        with functorch_config.patch(cse=False):
+        with functorch_config.patch(cse=False, recompute_views=True):  # A saved view would hide its base.
             forward, backward = min_cut_rematerialization_partition(
                 joint, examples, num_fwd_outputs=num_fwd_outputs, **options
             )
@@ -75,6 +77,42 @@ def _save_little_for_max_pools(joint: Graph, device: torch.device | None) -> Non
                 narrow = insert(node, aten._to_copy.default, node.args[-1], dtype=enough)
                 indices = insert(node, aten._to_copy.default, narrow, dtype=torch.int64)
             node.args = (node.args[0], blank, *node.args[2:-1], indices)
+
+
+def _recompute_signs(joint: Graph, device: torch.device | None) -> None:
+    """A ReLU's gradient tests its operand, not its result, if that follows from tensors that the backward reads anyway.
+
+    After a batch norm, the two kernels of the gradient then read one tensor less each.
+    """
+    kinds = classify(joint, device, fuses_draws=True)
+
+    def origin(node: Node) -> Node:
+        while (node := base_of(node, kinds)).target is aten._to_copy.default:
+            node = node.args[0]
+        return node
+
+    backward = [node for node in joint.nodes if node.meta.get("partitioner_tag") == "is_backward"]
+    read = {origin(operand) for node in backward for operand in node.all_input_nodes}
+    for test in [node for node in backward if node.target is aten.le.Scalar and node.args[1] == 0]:
+        relu = test.args[0]
+        while relu.target is aten.alias.default:
+            relu = relu.args[0]
+        if relu.target is not aten.relu.default or kinds[relu] is not Kind.FUSED:
+            continue
+        sources: set[Node] = set()
+        stack = [relu.args[0]]
+        while stack and len(sources) <= _MOST_SOURCES:
+            node = origin(stack.pop())
+            if node in read or torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+                sources.add(node)
+            else:
+                stack += [each for each in node.all_input_nodes if _elements(each) == _elements(relu)]
+        if len(sources) <= _MOST_SOURCES and sources <= read:
+            test.update_arg(0, relu.args[0])
+
+
+def _elements(node: Node) -> list[Any]:
+    return [meta.hint(tensor.numel()) for tensor in meta.tensors(node)]
 
 
 def _draws(graph: Graph) -> set[str]:

@@ -1,0 +1,53 @@
+"""Lets `scaled_dot_product_attention` use its fused kernels whatever the layout of its mask.
+
+They need a mask whose keys are adjacent in memory. For any other, torch stores all the scores in float32.
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.fx import GraphModule
+
+from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.kinds import is_simulating
+
+_ABSORBING = -(2.0**28)  # A score that is added to less than this is rounded away, even in float32.
+
+
+def mend_attention_masks(module: GraphModule) -> None:
+    """Rewrites the graph that Dynamo captured, before torch chooses the kernels."""
+    for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
+        given = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+        mask, result = given and given.meta.get("example_value"), node.meta.get("example_value")
+        if _is_plain(mask) and _is_plain(result) and meta.hint(mask.stride(-1)) != 1 and meta.is_dense(result):
+            node.target, node.kwargs = _attend_in_order, {**node.kwargs, "order": meta.memory_order(result)[::-1]}
+            module.recompile()
+
+
+def _is_plain(tensor: Any) -> bool:
+    if not isinstance(tensor, torch._subclasses.FakeTensor) or tensor.is_nested or tensor.ndim < 2:
+        return False
+    return (tensor.is_cuda or is_simulating()) and all(map(meta.hint, tensor.shape))
+
+
+def _attend_in_order(*args: Any, order: tuple[int, ...], **kwargs: Any) -> Tensor:
+    """`order` has the axes of eager's result, slowest first."""
+    return _attend(*args, **kwargs).permute(order).contiguous().permute([order.index(at) for at in sorted(order)])
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    mask = attn_mask[tuple(slice(1 if meta.hint(stride) == 0 else None) for stride in attn_mask.stride())]
+    is_repeated = meta.hint(mask.shape[-1]) == 1
+    if is_repeated and mask.dtype is torch.bool:  # Each query sees all of the keys, or none.
+        return torch.where(mask, F.scaled_dot_product_attention(query, key, value, None, *args, **kwargs), 0)
+    if mask.is_floating_point():
+        if is_repeated or attn_mask.requires_grad:
+            mask = attn_mask  # The kernels do not repeat along keys, and each element has a gradient of its own.
+        # A row that is all `finfo.min` gives its keys equal weights. The fused kernels would overflow on it.
+        peak = mask.detach().amax(-1, keepdim=True)
+        is_absorbing = (peak < _ABSORBING) & (peak > -math.inf)
+        query, mask = torch.where(is_absorbing, 0, query), torch.where(is_absorbing, mask - peak, mask)
+    return F.scaled_dot_product_attention(query, key, value, mask.contiguous(), *args, **kwargs)
