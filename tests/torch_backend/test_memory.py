@@ -46,6 +46,9 @@ def test_padded_logits_are_saved_as_they_are_and_overwritten(graphs, randn, plac
     assert_close(*gradients, atol=2e-4, rtol=0.02)
     assert [node.meta["val"].shape for node in overwritten(graphs)] == [(256, 264)]
     assert (256, 259) not in [value.shape for value in saved(graphs)]
+    assert [node.args[0].meta["val"].shape for node in graphs[1].kinds if node.name.startswith("sum_dim")] == [
+        (256, 264)
+    ]
 
 
 @torch.library.custom_op("nvfpy_tests::remember", mutates_args=())
@@ -99,3 +102,17 @@ def test_a_relu_before_a_dropout_saves_its_sign_alone(graphs, randn):
         randn(24, 4, requires_grad=True), randn(4, 40)
     ).sum().backward()
     assert [value.dtype for value in saved(graphs) if value.shape == (24, 40)] == [torch.bool] * 2
+
+
+def test_a_product_is_saved_in_place_of_what_follows_from_it(graphs, randn):
+    def layers(x, w, scale):
+        normalized = F.layer_norm(x @ w + scale, (40,), scale)
+        return F.batch_norm(normalized @ w.t(), None, None, training=True).relu() @ w
+
+    inputs = [randn(*shape, requires_grad=True) for shape in [(24, 4), (4, 40), (40,)]]
+    seed = randn(24, 40)
+    gradients = [torch.autograd.grad(f(*inputs), inputs, seed) for f in (compiled(layers), layers)]
+    assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    names = {node.name for node in graphs[1].kinds if node.op == "placeholder"}
+    (test,) = [node for node in graphs[1].kinds if node.target is torch.ops.aten.le.Scalar]
+    assert "mm" in names and "add" not in names and test.args[0].op != "placeholder" and "relu" not in test.args[0].name

@@ -71,6 +71,7 @@ def indexing(x, y):
         *(F.embedding(rows, x[:, 0], padding_idx=1), x.scatter(2, picks, y[..., :2]), x.scatter(2, picks, 1.5)),
         *(x.scatter_add(2, picks // 3, y[..., :2]), x.index_add(2, rows, y[..., :5], alpha=2), x.roll(1, 2)),
         *(x.index_put((rows[:2],), y[0]), x.index_put((rows,), y[0], accumulate=True)),
+        *(x.index_put((rows, rows), y[0, 0], accumulate=True), x[:, torch.stack([rows, rows - 1])]),
         F.cross_entropy(x.flatten(0, 1), labels, ignore_index=-1, label_smoothing=0.1),
     ]
 

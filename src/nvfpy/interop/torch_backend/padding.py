@@ -10,7 +10,7 @@ import torch
 from torch.fx import Graph, Node
 
 from nvfpy.interop.torch_backend import meta
-from nvfpy.interop.torch_backend.editing import insert
+from nvfpy.interop.torch_backend.editing import insert, replace
 from nvfpy.tuning.torch_backend import ROW_MULTIPLE
 
 aten = torch.ops.aten
@@ -23,6 +23,8 @@ def pad_matrix_products(graph: Graph, device: torch.device | None) -> None:
     for node in list(graph.nodes):
         if node.target in (aten.mm.default, aten.addmm.default) and _is_large(node, device):
             padder.pad(node)
+        elif node.target is aten.sum.dim_IntList and node.args[1] == [0]:
+            padder.sum_padded_columns(node)
 
 
 def _is_large(matmul: Node, device: torch.device | None) -> bool:
@@ -67,6 +69,16 @@ class _Padder:
                 result = insert(matmul, aten.clone.default, result, memory_format=torch.contiguous_format)
         matmul.replace_all_uses_with(result)
         self.graph.erase_node(matmul)
+
+    def sum_padded_columns(self, total: Node) -> None:
+        """A bias's gradient sums the padded matrix, so that the kernel that writes that one can do it."""
+        matrix = total.args[0]
+        if meta.value(matrix).ndim == 2:
+            width = meta.value(matrix).shape[1]
+            if padded := self.padded.get((matrix, (0, _shortfall(width)))):
+                with self.graph.inserting_before(total):
+                    sums = insert(total, total.target, padded, *total.args[1:], **total.kwargs)
+                    replace(total, insert(total, aten.constant_pad_nd.default, sums, [0, -_shortfall(width)]))
 
     def _padded(self, node: Node, extra: tuple[int, ...], matmul: Node) -> Node:
         """A matrix is padded once, however many matmuls read it or its transpose."""

@@ -29,9 +29,12 @@ _INTEGERS = (torch.int16, torch.int32, torch.int64)
 def split(
     joint: GraphModule, examples: Any, *, num_fwd_outputs: int, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
-    _recompute_log_probabilities(joint.graph)
-    _save_little_for_max_pools(joint.graph, fusing_device(joint.graph))
-    _recompute_signs(joint.graph, fusing_device(joint.graph))
+    device = fusing_device(joint.graph)
+    kinds = classify(joint.graph, device, fuses_draws=True)
+    _recompute_log_probabilities(joint.graph, kinds)
+    _recompute_from_library_results(joint.graph, kinds)
+    _recompute_signs(joint.graph, kinds)
+    _save_little_for_max_pools(joint.graph, device)
     while True:
         with functorch_config.patch(cse=False, recompute_views=True):  # A saved view would hide its base.
             forward, backward = min_cut_rematerialization_partition(
@@ -48,19 +51,40 @@ def split(
                 _replay_in_backward(node)
 
 
-def _recompute_log_probabilities(joint: Graph) -> None:
+def _recompute_log_probabilities(joint: Graph, kinds: dict[Node, Kind]) -> None:
     """Cross-entropy reads one of them from each row. To save them, it would have to write them all."""
     for pick in joint.find_nodes(op="call_function", target=aten.gather.default):
         rows = pick.args[0]
-        is_log_softmax = str(rows.meta.get("original_aten")) == "aten._log_softmax.default"
-        if is_log_softmax and len(rows.users) > 1 and "recompute" not in rows.meta and not _is_stored(rows):
-            rows.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=0)
+        if str(rows.meta.get("original_aten")) == "aten._log_softmax.default" and len(rows.users) > 1:
+            _recompute(rows, kinds)
 
 
-def _is_stored(node: Node) -> bool:
-    if not all(user.target in LOWERINGS and LOWERINGS[user.target].accepts(user) for user in node.users):
-        return True
-    return any(_is_stored(user) for user in node.users if LOWERINGS[user.target].role == "view")
+def _recompute_from_library_results(joint: Graph, kinds: dict[Node, Kind]) -> None:
+    """For a value such as `convolution + bias`, the convolution is saved: it is no larger, and in memory already."""
+    gradients = {node for node in joint.find_nodes(op="placeholder") if node.name.startswith("tangents")}
+    for node in joint.nodes:
+        if gradients.intersection(node.all_input_nodes):
+            gradients.add(node)
+    for node in {base_of(operand, kinds) for reader in gradients for operand in reader.all_input_nodes} - gradients:
+        if kinds[node] is Kind.FUSED and _is_pointwise(node):
+            large = [base_of(each, kinds) for each in node.all_input_nodes if _elements(each) == _elements(node)]
+            is_from_one = [kinds[each] for each in large] == [Kind.LIBRARY] and "recompute" not in large[0].meta
+            if is_from_one and meta.size_in_bytes(large[0]) <= meta.size_in_bytes(node):
+                _recompute(node, kinds)
+
+
+def _recompute(node: Node, kinds: dict[Node, Kind]) -> None:
+    if kinds[node] is Kind.FUSED and "recompute" not in node.meta and not _is_stored(node, kinds):
+        node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=0)
+
+
+def _is_stored(node: Node, kinds: dict[Node, Kind]) -> bool:
+    views = [user for user in node.users if kinds[user] is Kind.VIEW]
+    return any(kinds[user] is Kind.LIBRARY for user in node.users) or any(_is_stored(each, kinds) for each in views)
+
+
+def _is_pointwise(node: Node) -> bool:
+    return node.target in LOWERINGS and torch.Tag.pointwise in node.target.tags
 
 
 def _save_little_for_max_pools(joint: Graph, device: torch.device | None) -> None:
@@ -79,12 +103,11 @@ def _save_little_for_max_pools(joint: Graph, device: torch.device | None) -> Non
             node.args = (node.args[0], blank, *node.args[2:-1], indices)
 
 
-def _recompute_signs(joint: Graph, device: torch.device | None) -> None:
+def _recompute_signs(joint: Graph, kinds: dict[Node, Kind]) -> None:
     """A ReLU's gradient tests its operand, not its result, if that follows from tensors that the backward reads anyway.
 
     After a batch norm, the two kernels of the gradient then read one tensor less each.
     """
-    kinds = classify(joint, device, fuses_draws=True)
 
     def origin(node: Node) -> Node:
         while (node := base_of(node, kinds)).target is aten._to_copy.default:
@@ -103,7 +126,7 @@ def _recompute_signs(joint: Graph, device: torch.device | None) -> None:
         stack = [relu.args[0]]
         while stack and len(sources) <= _MOST_SOURCES:
             node = origin(stack.pop())
-            if node in read or torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            if node in read or not _is_pointwise(node):
                 sources.add(node)
             else:
                 stack += [each for each in node.all_input_nodes if _elements(each) == _elements(relu)]

@@ -122,11 +122,19 @@ def _puts_by_position(node: Node) -> bool:
 def index_put(dtype: torch.dtype, x: Any, indices: list[Any], values: Any, accumulate: bool = False) -> Any:
     if not accumulate:
         return _assigned(x, _subscripts(indices), cast(values, dtype))
+    (axis, index), *others = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if not others:  # Whole slices are added, so the kernel can use vectors.
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        values = nv.reshape(_spread(values, (*before, *index.shape, *after)), (*before, index.size, *after))
+        return index_add(dtype, x, axis, index, values)
     places = nv.reshape(nv.arange(x.size), x.shape)[_subscripts(indices)]
-    surplus = max(values.ndim - places.ndim, 0)
-    values = nv.broadcast_to(nv.reshape(values, values.shape[surplus:]), places.shape)
-    flat = [nv.reshape(each, (-1,)) for each in (x, places, values)]
+    flat = [nv.reshape(each, (-1,)) for each in (x, places, _spread(values, places.shape))]
     return nv.reshape(_add_along(dtype, flat[0], 0, flat[1], flat[2]), x.shape)
+
+
+def _spread(values: Any, shape: tuple[int, ...]) -> Any:
+    """Broadcasts as an assignment does, which drops leading axes of one element."""
+    return nv.broadcast_to(nv.reshape(values, values.shape[max(values.ndim - len(shape), 0) :]), shape)
 
 
 def _scatters(node: Node) -> bool:
