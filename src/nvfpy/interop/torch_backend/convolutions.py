@@ -10,6 +10,7 @@
 import operator
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -91,16 +92,17 @@ class _Convolution:
     def backward(self) -> dict[int, Node]:
         """The gradients that are wanted, by their positions among the node's results."""
         grad, wanted = self._channels_last(self._image("grad_output")), argument(self.node, "output_mask")
-        gradients = {}
-        for position, find in enumerate([self._input_gradient, self._weight_gradient]):
-            if wanted[position]:
-                found = find(grad)
-                if self.is_folded:
-                    found = self._unfold(found, [0, 0] if position else self.margins, self.shapes[position])
-                gradients[position] = self._result(found)
+        finders = [self._input_gradient, self._weight_gradient]
+        found = {position: find(grad) for position, find in enumerate(finders) if wanted[position]}
+        if left := [position for position, each in found.items() if each is None]:
+            arguments = grad, self.x, self.weight, None, *self._settings(self.padding), [at in left for at in range(3)]
+            results = self.add(aten.convolution_backward.default, *arguments)
+            found |= {position: self.add(operator.getitem, results, position) for position in left}
+        gradients = {position: self._result(self._unfold(each, position)) for position, each in found.items()}
         return gradients | ({2: self.add(aten.sum.dim_IntList, grad, [0, 2, 3])} if wanted[2] else {})
 
-    def _input_gradient(self, grad: Node) -> Node:
+    def _input_gradient(self, grad: Node) -> Node | None:
+        """None, here and for the weight, where cuDNN's own gradient serves."""
         if self.is_product:
             return self._from_rows(self.add(aten.mm.default, self._rows(grad), self._rows(self.weight)))
         filters, _, *window = self.shapes[1]
@@ -108,18 +110,13 @@ class _Convolution:
         if 1 < self.groups == filters and self.stride == [1, 1] and min(padding) >= 0:
             mirrored = self.add(aten.flip.default, self.weight, [2, 3])
             return self.add(aten.convolution.default, grad, mirrored, None, *self._settings(padding))
-        return self._library_gradient(grad, 0)
+        return None
 
-    def _weight_gradient(self, grad: Node) -> Node:
+    def _weight_gradient(self, grad: Node) -> Node | None:
         if not self.is_product:
-            return self._library_gradient(grad, 1)
+            return None
         product = self.add(aten.mm.default, self._rows(grad, True), self._rows(self.x))
         return self.add(aten.view.default, product, [*meta.value(self.weight).shape])
-
-    def _library_gradient(self, grad: Node, position: int) -> Node:
-        wanted = [each == position for each in range(3)]
-        arguments = grad, self.x, self.weight, None, *self._settings(self.padding), wanted
-        return self.add(operator.getitem, self.add(aten.convolution_backward.default, *arguments), position)
 
     def _settings(self, padding: list[int]) -> tuple:
         return self.stride, padding, self.dilation, False, [0, 0], self.groups
@@ -160,9 +157,12 @@ class _Convolution:
         pixels = self._permuted(self.add(aten.view.default, padded, split), self.order, [-1, *cells, depth])
         return self.add(aten.permute.default, self._pad(pixels, [0], [-depth % ROW_MULTIPLE]), [0, 3, 1, 2])
 
-    def _unfold(self, folded: Node, margins: list[int], shape: torch.Size) -> Node:
-        """The gradient of `_fold`."""
-        (_, channels, *sizes), cells = shape, meta.value(folded).shape[2:]
+    def _unfold(self, folded: Any, position: int) -> Node:
+        """The gradient of `_fold`, for the input or the weight."""
+        if not self.is_folded:
+            return folded
+        margins = [0, 0] if position else self.margins
+        (_, channels, *sizes), cells = self.shapes[position], meta.value(folded).shape[2:]
         split = [-1, channels, cells[0], self.cell[0], cells[1], self.cell[1]]
         pixels = self.add(aten.permute.default, folded, [0, 2, 3, 1])
         pixels = self.add(aten.slice.Tensor, pixels, 3, 0, channels * prod(self.cell))
