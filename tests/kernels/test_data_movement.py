@@ -26,6 +26,11 @@ def small_concats(tune):
     tune("concats", min_elements=0)
 
 
+@pytest.fixture
+def large_transposes(tune):
+    tune("transposes", small_elements=0)
+
+
 @pytest.mark.parametrize(
     ("dtype", "widths", "rest"),
     [
@@ -123,9 +128,8 @@ def test_equal_long_pieces_share_their_code():
     assert len(kernel.runs) == 1
 
 
-@pytest.mark.parametrize("shape", [(97, 97), (2, 65, 65), (128, 128)])
-def test_mirrored_tiles_cover_the_result(tune, shape):
-    tune("general", fills_gpu=0)
+@pytest.mark.parametrize("shape", [(97, 97), (2, 65, 65), (128, 128), (159, 159)])
+def test_mirrored_tiles_cover_the_result(large_transposes, shape):
     function, x = lambda x: x + 2 * x.mT, random(shape)
     assert nv.jit(function).lower(x).kernels[0].stages[0].recipe.mirrored
     check(function, x)
@@ -158,10 +162,18 @@ TRANSPOSES = {
 
 
 @pytest.mark.parametrize("name", TRANSPOSES)
-def test_transposes_are_coalesced(name):
+def test_transposes_are_coalesced(large_transposes, name):
     function, shape, dtype = TRANSPOSES[name]
     families, waste = check(function, random(shape, dtype))
     assert families == ["transposes"] and waste < 2.5
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(270, "float32"), (21, "float16"), (3, "float64")])
+def test_a_tile_holds_the_elements_of_all_its_shifted_rows(large_transposes, columns, dtype):
+    x = random((301, columns), dtype)
+    check(lambda x: x.T.copy(), x)
+    (tile,) = nv.jit(lambda x: x.T.copy()).lower(x).kernels[0].stages[0].recipe.tiles
+    assert tile.shifted is not None
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((9, 128), "float16"), ((1003,), "uint8"), ((7, 301), "float32")])

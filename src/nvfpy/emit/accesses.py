@@ -118,6 +118,9 @@ def _tile_copy(p: Placement, position: int, access: s.Read | s.Write) -> tuple[T
     """A new tile for the access, and the copy that fills it."""
     plan, space, tensor = p.tiles[position], p.space, p.tensors[access.tensor]
     extents = tuple(constant(space.extents[axis]) // repeats for axis, repeats in zip(plan.axes, plan.repeats))
+    aligned = space.aligned if plan.shifted is not None else None
+    if aligned:
+        extents = tuple(extent + aligned.width * (axis == plan.shifted) for axis, extent in zip(plan.axes, extents))
     across = None if plan.across is None or plan.flat else plan.axes.index(plan.across)
     tile = Tile.of(
         tensor.name, tensor.dtype, extents, width=plan.width, panel=plan.panel, across=across, lane_step=plan.swizzle
@@ -130,6 +133,8 @@ def _tile_copy(p: Placement, position: int, access: s.Read | s.Write) -> tuple[T
         return picked[p.structure.lookups[atom.slot]] if isinstance(atom, s.Lookup) else p.atom(atom)
 
     at = Coordinates(space, atom, dict(zip(plan.axes, map(mul, indices, plan.repeats))))
+    if aligned:
+        at.shift_evenly(aligned)
     tables = {index: _table(p, at, p.values[index], load, picked[index]) for index, load in loads.items()}
 
     def along(dimension: int | s.Lookup) -> tuple[Expr, Expr]:
@@ -160,7 +165,10 @@ def _table(p: Placement, at: Coordinates, checked: s.Value, load: s.Read, index:
 
 
 def _own_element(p: Placement, position: int, tile: Tile) -> tuple[Ref, Mask]:
-    own = list(map(floordiv, p.at.in_tile(p.tiles[position].axes), p.tiles[position].repeats))
+    plan = p.tiles[position]
+    own = list(map(floordiv, p.at.in_tile(plan.axes), plan.repeats))
+    if plan.shifted is not None and (aligned := p.space.aligned):
+        own[plan.axes.index(plan.shifted)] += aligned.width - p.at.shift(aligned)
     return tile.at(own), algebra.conditions(map(algebra.less, own, tile.extents))
 
 

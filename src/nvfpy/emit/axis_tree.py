@@ -68,6 +68,10 @@ class AxisTree(Generic[Extent]):
             found.append(split.axis)
         return found
 
+    @property
+    def aligned(self) -> Align | None:
+        return next((each for each in self.transforms if isinstance(each, Align)), None)
+
     def spread(self, roots: int) -> int:
         """`roots`, and those along which the shift of an aligned one among them changes."""
         for transform in self.transforms:

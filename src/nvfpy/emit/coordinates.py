@@ -29,8 +29,8 @@ class Coordinates:
                     value = self.axis(outer) * extents[inner] + self.axis(inner)
                 case Merge(merged, slow, fast):
                     value = self.axis(merged) // extents[fast] if axis == slow else self.axis(merged) % extents[fast]
-                case Align(_, shifted, at, width):
-                    start = self.index(Affine(tuple(term for term in at.terms if term[0] != axis), at.offset))
+                case Align(_, shifted, _, width) as aligned:
+                    start = self._row_start(aligned)
                     value = self.axis(shifted) - start + start // width * width
                 case _ if axis in self.space.recipe.mirrored:
                     # From (i, i), the steps go to (i, i + 1), (i + 1, i), (i, i + 2)..., and wrap around.
@@ -43,6 +43,19 @@ class Coordinates:
                 value = extents[axis] - 1 - value
             self._values[axis] = self.space.name(axis, value)
         return self._values[axis]
+
+    def _row_start(self, aligned: Align) -> Expr:
+        return self.index(
+            Affine(tuple(term for term in aligned.at.terms if term[0] != aligned.axis), aligned.at.offset)
+        )
+
+    def shift(self, aligned: Align) -> Expr:
+        """By how much this row is shifted."""
+        return self._row_start(aligned) % aligned.width
+
+    def shift_evenly(self, aligned: Align) -> None:
+        """Shift every row by a whole width, which is further than any of them needs."""
+        self._values[aligned.axis] = self.axis(aligned.shifted) - aligned.width
 
     def in_tile(self, axes: Sequence[int]) -> list[Expr]:
         """The position of a thread's element in the tile that these axes span."""

@@ -93,6 +93,9 @@ class SharedTile(NamedTuple):
     `dimensions`, those of its tensor map, TMA copies it. A matmul's operands hold `zeros` past the array's edges.
     One that is the `same_as` another operand is not copied again. Along each axis, so many `repeats` of
     its steps share an element. If the tile's rows lie in separate pages, each `run` of so many lies in one.
+
+    Where `align` shifts the tile's axis `shifted` differently in each row, the tile starts one width of alignment
+    earlier along it. It is then a rectangle that holds every row's elements.
     """
 
     value: int
@@ -107,6 +110,7 @@ class SharedTile(NamedTuple):
     same_as: int | None = None
     repeats: tuple[int, ...] = ()
     run: int = 0
+    shifted: int | None = None
 
 
 class MatrixTile(NamedTuple):

@@ -94,13 +94,18 @@ def _position(tile: Tile, vector: Expr, lane: Expr) -> list[Expr]:
 
 
 def _as_one_run(copy: TileCopy, element: Expr) -> tuple[Expr, Expr, list[Expr]]:
-    """Both sides and the guards of a tile that is contiguous in global memory. Only its rows can run past the end."""
+    """Both sides and the guards of a tile that is contiguous in global memory. Only its rows can run past the ends."""
     row, at_start = copy.indices[0], substitution(dict.fromkeys(copy.indices, ZERO))
     guards = []
     for guard in copy.mask:
         room = algebra.margin(guard) if row in guard.uses else None
         row_length = prod(copy.tile.extents[1:])
-        guards.append(at_start(guard) if room is None else algebra.less(element, (at_start(room) + 1) * row_length))
+        if room is None:
+            guards.append(at_start(guard))
+        elif algebra.slope(room, row) == 1:
+            guards.append(algebra.less_equal(0, element + at_start(room) * row_length))
+        else:
+            guards.append(algebra.less(element, (at_start(room) + 1) * row_length))
     return copy.tile[element], copy.in_global.buffer[at_start(copy.in_global.offset) + element], guards
 
 

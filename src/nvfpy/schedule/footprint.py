@@ -37,6 +37,8 @@ def _upper_bound(state: State, recipe: Recipe) -> int:
     passes = 1 + len(state.reductions) * any(axis.along and axis.role == "serial" for axis in state.leaves)
     for tile in (tile for tile in recipe.tiles if tile.same_as is None):
         *outer, row = [1, *(state.axes[axis].extent // repeats for axis, repeats in zip(tile.axes, tile.repeats))]
+        if tile.shifted is not None:
+            outer[1 + tile.axes.index(tile.shifted)] += VECTOR_BYTES
         row_bytes = row * recipe.structure.values[tile.value].dtype.itemsize + 2 * VECTOR_BYTES * (not tile.flat)
         outer[-1:] = [rows + 8 * bool(tile.panel) for rows in outer[-1:]]
         total += (prod(outer) * row_bytes + VECTOR_BYTES) * stages.get(tile.value, 1) * passes

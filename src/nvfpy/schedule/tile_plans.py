@@ -18,6 +18,15 @@ def _is_innermost_part(state: State, axis: Axis, access: Access) -> bool:
     return (access.stride(state.leaves_of(whole)[-1]) or 0) > 0
 
 
+def _is_shifted(state: State, axis: Axis, access: Access) -> bool:
+    """Whether the axis is a run of the aligned one, along which a load's tile can start earlier."""
+    split, aligned = state.made_by(axis), state.tree.aligned
+    if access.is_store or state.reductions or state.backwards or not aligned or not isinstance(split, Split):
+        return False
+    is_forwards = (access.stride(state.leaves_of(axis)[-1]) or 0) > 0
+    return is_forwards and (split.axis, split.inner) == (aligned.shifted, state.number[axis])
+
+
 def map_strides(state: State, access: Access) -> dict[int | Lookup, Size]:
     """The axes and gather indices of a tensor map, with their strides. Axes merged seamlessly count as one."""
     at = state.sites[access].at
@@ -95,14 +104,15 @@ def plan_tile(state: State, access: Access) -> SharedTile:
     # A run is only contiguous if each of its rows is whole.
     flat = len(axes) > 1 and access.is_plain and max(repeats.values()) == 1 and list(map(stride, axes)) == steps
     flat = flat and all(state.made_by(axis) is None and access.stride(spans[axis][-1]) > 0 for axis in axes[1:])  # type: ignore[operator]
-    flat = flat and _is_innermost_part(state, axes[0], access)
-    width = 1
+    shifted = next((axis for axis in axes[:-1] if repeats[axis] == 1 and _is_shifted(state, axis, access)), None)
+    flat = flat and (axes[0] is shifted or _is_innermost_part(state, axes[0], access))
+    width, halo = 1, state.tree.aligned.width if state.tree.aligned else 0
     if axes and stride(axes[-1]) == 1 and access.stride(state.leaves_of(axes[-1])[-1]) != -1:
         run = axes if flat else axes[-1:]
         inner = [leaf for axis in run for leaf in state.leaves_of(axis)]
         others = [site.offset, *(access.stride(leaf) or 0 for leaf in state.leaves if leaf not in inner)]
         # Loads can be realigned; stores cannot.
-        length = prod(axis.extent // repeats[axis] for axis in run)
+        length = prod(axis.extent // repeats[axis] + halo * (axis is shifted) for axis in run)
         width = gcd(VECTOR_BYTES // access.dtype.itemsize, length, *others * access.is_store)
     lanes = [leaf for leaf in around if leaf.role == "thread"][-1:]
     across = next((axis for axis in axes[:-1] if lanes and lanes[0] in spans[axis]), None)
@@ -111,4 +121,6 @@ def plan_tile(state: State, access: Access) -> SharedTile:
         chain = state.leaves_of(across)
         step = prod(leaf.extent for leaf in chain[chain.index(lanes[0]) + 1 :])
     tile = SharedTile(site.position, state.numbers(axes), width, state.number[across] if across else None, step, flat)
-    return tile._replace(repeats=tuple(map(repeats.__getitem__, axes)))
+    return tile._replace(
+        repeats=tuple(map(repeats.__getitem__, axes)), shifted=state.number[shifted] if shifted else None
+    )

@@ -6,7 +6,7 @@ stage, whose blocks *assemble* whole rows in shared memory.
 
 from math import prod
 
-from nvfpy.gpu import Gpu
+from nvfpy.gpu import SECTOR_BYTES, Gpu
 from nvfpy.graph.nodes import Concat, Node
 
 
@@ -16,11 +16,11 @@ def row_lengths(node: Concat) -> tuple[int, ...]:
 
 
 def is_assembled(node: Concat, gpu: Gpu) -> bool:
-    tuning, count = gpu.tuning.concats, len(node.operands)
-    row_bytes = prod(node.shape[node.axis :]) * node.dtype.itemsize
-    is_narrow = row_bytes <= min(count * tuning.narrow_bytes, tuning.max_row_bytes)
-    is_many = gpu.tuning.fusion_roots.max_inlined_pieces < count <= tuning.max_arrays
-    return is_narrow and is_many and node.size >= tuning.min_elements
+    tuning, lengths = gpu.tuning.concats, row_lengths(node)
+    sizes = [length * node.dtype.itemsize for length in lengths]
+    is_awkward = any(size % SECTOR_BYTES or size < tuning.min_aligned_bytes for size in sizes)
+    is_many = gpu.tuning.fusion_roots.max_inlined_pieces < len(lengths) <= tuning.max_arrays
+    return is_awkward and is_many and sum(lengths) <= tuning.max_row_length and node.size >= tuning.min_elements
 
 
 def strips(node: Concat, gpu: Gpu) -> list[Node]:
@@ -29,11 +29,11 @@ def strips(node: Concat, gpu: Gpu) -> list[Node]:
     runs: list[list[Node]] = []
     room = 0
     for piece, length in zip(node.operands, row_lengths(node)):
-        if length * node.dtype.itemsize > room or len(runs[-1]) == tuning.max_arrays:
+        if length > room or len(runs[-1]) == tuning.max_arrays:
             runs.append([])
-            room = tuning.max_row_bytes
+            room = tuning.max_row_length
         runs[-1].append(piece)
-        room -= length * node.dtype.itemsize
+        room -= length
     found: list[Node] = []
     for run in runs:
         shape = list(node.shape)

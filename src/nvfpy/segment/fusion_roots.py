@@ -168,7 +168,9 @@ def _is_worth_a_table(gather: Gather, gpu: Gpu) -> bool:
         return False
     last = max(axis for axis, extent in enumerate(gather.shape) if extent > 1)
     return any(
-        last in in_memory(index)[0] and extent * abs(stride) * source.dtype.itemsize > tuning.near_bytes
+        last in in_memory(index)[0]
+        and extent > tuning.few_choices
+        and extent * abs(stride) * source.dtype.itemsize > tuning.near_bytes
         for index, (extent, stride) in zip(indices, gather.picks)
     )
 

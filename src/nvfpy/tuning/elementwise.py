@@ -14,9 +14,10 @@ class Pointwise(NamedTuple):
 class Concats(NamedTuple):
     """Concatenations whose rows a block assembles in shared memory."""
 
-    narrow_bytes: int = 256  # Of the average piece in a row. Wider ones share few of their sectors with a neighbour.
-    max_row_bytes: int = 4096  # So that a tile holds enough rows for a piece of single floats to fill a sector.
+    max_row_length: int = 2048  # So that a tile holds a few rows. Longer pieces share few sectors with a neighbour.
+    tile_elements: int = 8192  # With more for each thread, its loads take too many registers.
     tile_bytes: int = 32768  # Several blocks stay resident, so that some load while others store.
+    min_aligned_bytes: int = 64  # Pieces this wide, if whole sectors, are as fast alone, and can join their producers.
     code: int = 4000  # Instructions, over all unrolled copies of the work on the pieces or on the result.
     max_arrays: int = 128  # That the pieces read. Each adds its own code to compile.
     min_elements: int = 1 << 18  # Fewer are quicker piece by piece, since the L2 cache joins their sectors.
@@ -32,6 +33,9 @@ class Stencils(NamedTuple):
 
 class Transposes(NamedTuple):
     tile_bytes: int = 8192  # Small enough for many resident blocks, with cache lines along both sides.
+    small_elements: int = 1 << 19  # With fewer, a kernel is bound by latency, and needs many blocks:
+    small_tile: int = 512  # so a tile of short rows has only these elements.
+    odd_length: int = 64  # Of a tile's row that gets a second cache line. Longer ones take too many registers.
     min_side: int = 16  # A shorter axis cannot fill one side of a tile, so its arrays count as interleaved.
     max_odd_side: int = 256  # So do rows up to this long,
     max_odd_bytes: int = 1024  # and this large, unless they are whole cache lines.

@@ -77,7 +77,8 @@ class FusionRoots(NamedTuple):
     min_pairs: int = 1 << 24  # and so many in all.
     max_repeated_size: int = 800  # Of the code of all copies of a value, even if they compute different elements.
     gather_cost: int = 24  # In instructions: a load that waits for its index, and may take a sector for one element.
-    near_bytes: int = 1 << 14  # Gathers that stay within this share their sectors through the L1 cache.
+    near_bytes: int = 1 << 14  # Gathers that stay within this share their sectors through the L1 cache,
+    few_choices: int = 4  # and so do the neighbours that choose among no more places than this.
     max_contexts: int = 16  # Views track no more uses than this separately, to keep planning linear.
     min_broadcast: int = 4  # A value that is repeated this many times by a broadcast is worth storing,
     min_broadcast_cost: int = 10  # if it takes this many instructions, as a division does,

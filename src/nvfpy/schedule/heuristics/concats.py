@@ -12,14 +12,14 @@ from nvfpy.schedule.schedule import Schedule
 def concats(s: Schedule) -> bool:
     if not s.pieces:
         return False
-    tuning, length, threads = s.gpu.tuning.concats, sum(s.pieces), s.gpu.tuning.general.medium_block
+    tuning, length, threads = s.gpu.tuning.concats, sum(s.pieces), s.gpu.tuning.general.small_block
     itemsize, copies = max(access.dtype.itemsize for access in s.accesses), max(tuning.code // max(s.cost, 1), 1)
     rows = max(extent(s.axes) // length // s.gpu.multiprocessors, s.gpu.warp)
-    rows = min(rows, tuning.tile_bytes // (length * itemsize), copies * threads // max(s.pieces))
+    rows = min(rows, min(tuning.tile_elements, tuning.tile_bytes // itemsize) // length)
+    rows = min(rows, copies * threads // max(s.pieces))
     run = s.assemble(power_of_two_below(rows))
     is_contiguous = all(store.stride(run) == 1 for store in s.stores)
     width = gcd(run.extent, VECTOR_BYTES // itemsize) if is_contiguous else 1
     steps = peel(s, s.vectorize(run, width), ("thread", threads))
-    if steps.extent * width <= copies:
-        s.unroll(steps)
+    peel(s, steps, ("unroll", min(copies // width, steps.extent, s.gpu.tuning.pointwise.max_unroll)))
     return True
