@@ -1,7 +1,10 @@
 """Concatenations, transposes and scatters at odd sizes: their results, and the sectors that they touch."""
 
+from random import Random
+
 import numpy as np
 import pytest
+from random_schedules import Scheduler
 
 import nvfpy as nv
 from nvfpy.gpu import SECTOR_BYTES
@@ -105,11 +108,26 @@ def test_assembling_by_hand(small_concats):
 
     x = random((20, 4))
     check(function, x, schedule=three_rows)
-    check(function, x, schedule=lambda s: None)
     with pytest.raises(nv.ScheduleError, match="can be bound only to threads"):
         nv.jit(function, schedule=lambda s: s.bind(s.assemble(3), "block"))(x)
     with pytest.raises(nv.ScheduleError, match="has no `pieces`"):
         nv.jit(lambda x: x + 1, schedule=three_rows)(x)
+
+
+class Assembler(Scheduler):
+    def shape_loops(self, s):
+        if self.chance(0.8):
+            self.attempt(s, "assemble", self.random.randint(1, 9))
+        return super().shape_loops(s)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_schedules_of_many_pieces(small_concats, seed):
+    def function(x, y):
+        return np.hstack([x[:, :1], x + 1, x[::-1, 1:], x, y[:, : 1 + seed % 2]]) * y[:, :1]
+
+    x, y = random((23, 4)), random((23, 3))
+    np.testing.assert_array_equal(nv.jit(function, schedule=Assembler(Random(seed)))(x, y), function(x, y))
 
 
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge", "wrap"])

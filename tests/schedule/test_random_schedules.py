@@ -53,6 +53,7 @@ def test_the_draws_reach_every_verb_and_method():
     verbs = {name for name in dir(nv.Schedule) if not name.startswith("_") and callable(getattr(nv.Schedule, name))}
     # These need a product, aligned arrays or a scatter: see products/ and sorting/.
     verbs -= {"tensor_cores", "regroup", "specialize_warps", "overlap", "privatize", "bins", "page_rows", "unmasked"}
+    verbs -= {"assemble", "mirror"}  # These need many pieces, or a square: see kernels/test_data_movement.py.
     wanted = [f"{verb}(" for verb in verbs - {"automatic", "reset", "recompute", "loads_ahead", "instrument"}]
     wanted += ["'cluster'", "'shared'", "'registers'", "last_block", "second_kernel", "in_turn", "'barrier'"]
     assert [word for word in wanted if word not in calls] == []

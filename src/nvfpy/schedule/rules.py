@@ -183,8 +183,8 @@ def _assembly_faults(state: State, rows: Axis) -> Iterator[str]:
     if loose := [axis for axis in state.leaves_of(rows) if axis.role in ("block", "cluster")]:
         yield f"one block holds all of the rows that it assembles, so {loose} can be bound only to threads"
     later = [each for each in state.tree.transforms if each.axis >= state.number[rows]]
-    if state.staged or state.hints or not all(isinstance(each, Split) for each in later):
-        yield "after assemble(), no axes can be merged, and no access staged or prefetched"
+    if state.staged or state.ahead or state.hints or not all(isinstance(each, Split) for each in later):
+        yield "after assemble(), no axes can be merged, and no access staged or loaded ahead"
 
 
 def _sort_faults(state: State) -> Iterator[str]:
