@@ -260,7 +260,9 @@ def _join(host: Group, guest: Group, variables: Variables, gpu: Gpu) -> None:
 
     if guest.length > 1:
         _check_order(host, guest, variables, column_sums)
-    if broadcasts_back and not limits.rows_can_wait(host.rows, host.length, host.rows_are_contiguous, gpu):
+    if broadcasts_back and not limits.rows_can_wait(
+        host.rows, _kept_length(host, guest), host.rows_are_contiguous, gpu
+    ):
         raise Refusal("the rows are too long to stay on chip, and too few to fill the GPU one block each")
     if broadcasts_back and host.rows_are_uncoalesced and host.size >= gpu.tuning.stages.uncoalesced_elements:
         raise Refusal("the rows lie in pieces so small that reading them twice, whole, is faster")
@@ -295,6 +297,14 @@ def _only_follows_assembly(host: Group, guest: Group) -> bool:
     """Whether one of the two assembles a concatenation, and the other is elementwise work that is stored like it."""
     are_elementwise = host.rows == guest.rows and host.length == guest.length == 1
     return are_elementwise and host.is_row_major and guest.is_row_major and not (host.assembles and guest.assembles)
+
+
+def _kept_length(host: Group, guest: Group) -> int:
+    """Strided rows stay on chip in strips, which get too narrow for the memory if several arrays must fit."""
+    if host.rows_are_contiguous:
+        return host.length
+    reads = (host.reads.keys() | guest.reads.keys()) - host.tasks.keys() - guest.tasks.keys()
+    return host.length * max(sum(node.size >= host.size for node in reads), 1)
 
 
 def _share_an_operand(host: Group, guest: Group, gpu: Gpu) -> bool:
