@@ -22,7 +22,6 @@ from nvfpy.interop.torch_backend.ordering import COPY_INTO, written_storages
 
 aten = torch.ops.aten
 
-_MOST_SOURCES = 2  # Of a recomputed sign. The gradient reads one of them anyway, and the other in place of the result.
 _INTEGERS = (torch.int16, torch.int32, torch.int64)
 
 
@@ -104,7 +103,7 @@ def _save_little_for_max_pools(joint: Graph, device: torch.device | None) -> Non
 
 
 def _recompute_signs(joint: Graph, kinds: dict[Node, Kind]) -> None:
-    """A ReLU's gradient tests its operand, not its result, if that follows from tensors that the backward reads anyway.
+    """A ReLU's gradient tests its operand, not its result, if that follows from library results that are saved anyway.
 
     After a batch norm, the two kernels of the gradient then read one tensor less each.
     """
@@ -123,14 +122,15 @@ def _recompute_signs(joint: Graph, kinds: dict[Node, Kind]) -> None:
         if relu.target is not aten.relu.default or kinds[relu] is not Kind.FUSED:
             continue
         sources: set[Node] = set()
-        stack = [relu.args[0]]
-        while stack and len(sources) <= _MOST_SOURCES:
+        stack, seen = [relu.args[0]], set()
+        while stack:
             node = origin(stack.pop())
             if node in read or not _is_pointwise(node):
                 sources.add(node)
-            else:
+            elif node not in seen:
+                seen.add(node)
                 stack += [each for each in node.all_input_nodes if _elements(each) == _elements(relu)]
-        if len(sources) <= _MOST_SOURCES and sources <= read:
+        if all(node in read and kinds[node] is Kind.LIBRARY for node in sources):
             test.update_arg(0, relu.args[0])
 
 
