@@ -206,10 +206,10 @@ class _Fuser:
         return racing
 
     def _is_stored_in_passing(self, node: Node) -> bool:
-        """Whether a reduction's kernel stores the node as it reads its operands, and no matmul needs it row-major."""
-        if not isinstance(node, Elementwise | View):
+        """Whether a reduction or scan stores the node as it reads its operands, and no matmul needs it row-major."""
+        if not isinstance(producer(node), Elementwise | View | Scan):
             return False
-        writer, readers = self.group_of[node], [self.group_of[reader] for reader in self.readers[node]]
+        writer, readers = self.group_of[producer(node)], [self.group_of[reader] for reader in self.readers[node]]
         is_tiled = any(group.is_matmul or group.nested for group in (writer, *readers))
         return writer.length > 1 and node.size == writer.size and not is_tiled
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from attrs import evolve, field, frozen
@@ -84,22 +84,22 @@ class Tensor:
 
 
 def in_memory(node: Node, form: forms.Form, homes: Mapping[Node, Tensor]) -> forms.Form:
-    """The address of an element. One that is computed elementwise counts as lying where its operand's does."""
+    """The address of an element. One that is computed elementwise or by a scan lies where its operand's does."""
     own = form
     for _ in range(_LAYOUT_DEPTH):
         if node in homes:
             return forms.through(form, homes[node].dims)
         if type(node) is View:
             form = forms.through(form, node.dims, node.offset)
-        operands = [each for each in node.operands if each.size == node.size and _is_whole(each)]
-        if not (operands and isinstance(node, View | Elementwise)):
+        operands = [each for each in node.operands if each.size >= node.size and not _is_broadcast(each)]
+        if not (operands and isinstance(node, View | Elementwise | Scan | Result)):
             break
         node = operands[0]
     return own
 
 
-def _is_whole(node: Node) -> bool:
-    return type(node) is not View or node.operands[0].size == node.size
+def _is_broadcast(node: Node) -> bool:
+    return type(node) is View and node.operands[0].size < node.size
 
 
 def _has_padding(node: Node) -> bool:
@@ -272,30 +272,18 @@ class Placement:
     def home_of(self, node: Node, like_operands: bool = False) -> Tensor:
         """Where other stages find the node. If it has no place yet, a new temporary, by default row-major."""
         if node not in self.homes:
-            strides = _strides_like_operands(node, self.homes) if like_operands else _strides_in_memory(node)
+            strides = _strides_like_operands(node, self.homes) if like_operands else ()
             self.homes[node] = Tensor.temporary(node, strides=strides)
             if node not in self.piecewise:
                 self.destinations[node].append(Destination.all_of(self.homes[node], node))
         return self.homes[node]
 
 
-def _strides_in_memory(node: Node) -> Shape:
-    """A scan's axis comes last in the graph. In memory it stays where it was, so that no stage has to transpose."""
-    scan = node.operands[0] if type(node) is Result else None
-    source = scan.operands[0] if isinstance(scan, Scan) else None
-    if not isinstance(source, View) or source.shape != node.shape or 0 in source.strides:
-        return row_major(node.shape)
-    return _dense_like(node.shape, source.strides)
-
-
 def _strides_like_operands(node: Node, homes: Mapping[Node, Tensor]) -> Shape:
-    neighbours = [forms.Form((), step % node.size) for step in row_major(node.shape)]
-    return _dense_like(node.shape, [in_memory(node, each, homes).offset for each in neighbours])
-
-
-def _dense_like(shape: Shape, steps: Sequence[int]) -> Shape:
-    order = sorted(range(len(shape)), key=lambda axis: -abs(steps[axis]))
-    strides = dict(zip(order, row_major(tuple(shape[axis] for axis in order))))
+    steps = [in_memory(node, forms.Form((), step % node.size), homes).offset for step in row_major(node.shape)]
+    start = in_memory(node, forms.ORIGIN, homes).offset
+    order = sorted(range(len(steps)), key=lambda axis: -abs(steps[axis] - start))
+    strides = dict(zip(order, row_major(tuple(node.shape[axis] for axis in order))))
     return tuple(strides[axis] for axis in range(len(order)))
 
 
