@@ -174,7 +174,7 @@ TRANSPOSES = {
     "gathered": (lambda x: x.T[np.arange(70) * 7 % 45], (40, 45), "float32"),
     "stepped": (lambda x: x[:, ::2].T.copy(), (70, 90), "float32"),
     "cropped short rows": (lambda x: x[:, :7].T.copy(), (1101, 8), "float32"),
-    "joined short rows": (lambda x: np.concatenate([x.T, x.reshape(-1, 4)[:1101]], 1), (8, 1101), "float32"),
+    "padded short rows": (lambda x: np.pad(x.T, [(0, 0), (1, 2)]), (8, 1101), "float32"),
     "flipped": (lambda x: x[::-1, ::-1].T.copy(), (70, 45), "float32"),
 }
 
@@ -192,6 +192,13 @@ def test_a_tile_holds_the_elements_of_all_its_shifted_rows(large_transposes, col
     check(lambda x: x.T.copy(), x)
     (tile,) = nv.jit(lambda x: x.T.copy()).lower(x).kernels[0].stages[0].recipe.tiles
     assert tile.shifted is not None
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((2051, 8), "float16"), ((512, 96), "float16"), ((2048, 4), "uint8")])
+def test_even_short_rows_meet_few_bank_conflicts(large_transposes, shape, dtype):
+    x = random(shape, dtype)
+    (kernel,) = nv.jit(lambda x: x.T.copy()).lower(x, arch="sm_90").simulate(x).kernels
+    assert kernel.bank_conflicts < x.nbytes / 16
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((9, 128), "float16"), ((1003,), "uint8"), ((7, 301), "float32")])

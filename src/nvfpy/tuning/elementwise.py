@@ -8,13 +8,14 @@ class Pointwise(NamedTuple):
     max_unroll: int = 4  # Vectors for each thread, however narrow its loads are.
     max_paired_width: int = 4  # A heavy body takes two vectors this narrow, which share the setting up of constants.
     rows_sharing: int = 4  # Rows that share one load of the operands that repeat in every row.
+    max_known_length: int = 256  # Of the rows that a vector spans. So few lengths can each have a kernel.
     max_realigning_loads: int = 4  # With more, realigning them needs more registers than `General.registers`.
 
 
 class Concats(NamedTuple):
     """Concatenations whose rows a block assembles in shared memory."""
 
-    max_row_length: int = 2048  # So that a tile holds a few rows. Longer pieces share few sectors with a neighbour.
+    max_row_length: int = 4096  # So that a tile holds two rows. Longer pieces share few sectors with a neighbour.
     tile_elements: int = 8192  # With more for each thread, its loads take too many registers.
     tile_bytes: int = 32768  # Several blocks stay resident, so that some load while others store.
     min_aligned_bytes: int = 64  # Pieces this wide, if whole sectors, are as fast alone, and can join their producers.
@@ -35,10 +36,11 @@ class Transposes(NamedTuple):
     tile_bytes: int = 8192  # Small enough for many resident blocks, with cache lines along both sides.
     small_elements: int = 1 << 19  # With fewer, a kernel is bound by latency, and needs many blocks:
     small_tile: int = 512  # so a tile of short rows has only these elements.
-    odd_length: int = 64  # Of a tile's row that gets a second cache line. Longer ones take too many registers.
+    good_alignment: int = 8  # Elements. Narrow ones that start at such multiples lose more to a shift than they gain.
     min_side: int = 16  # A shorter axis cannot fill one side of a tile, so its arrays count as interleaved.
     max_odd_side: int = 256  # So do rows up to this long,
-    max_odd_bytes: int = 1024  # and this large, unless they are whole cache lines.
+    max_odd_bytes: int = 1024  # and this large,
+    conflicts_per_byte: int = 2  # unless more lanes than this share a bank, for each byte of an element.
     odd_tile_bytes: int = 16384  # Of a tile of such rows.
     max_repeats: int = 16  # A broadcast operand whose elements are used so often is left to the L1 cache.
     near_bytes: int = 4096  # Two short axes that span no more in any array are transposed by the L1 cache.

@@ -56,8 +56,11 @@ def _aligned_vectors(
     if can_align(s, inner, output, original, width):
         return s.align(inner, output, width), width
     if natural * 2 < width:  # Vectors span short odd rows. Only the other operands then need a row and a column.
-        if inner.extent < width and fills_gpu(s, extent(original)):  # A known length, such as 2, saves a division.
-            s.specialize(inner)
+        # A known length makes their divisions cheap. It is worth a kernel if it is tiny, or if every load divides.
+        is_spared = not outer or any(is_seamless(load, outer[-1], inner) for load in s.loads)
+        known = width if is_spared else s.gpu.tuning.pointwise.max_known_length
         while outer and inner.extent % width and is_seamless(output, outer[-1], inner):
+            if inner.extent < known and fills_gpu(s, extent(original)):
+                s.specialize(inner)
             inner = s.merge(outer.pop(), inner)
     return inner, min(width, output.alignment(inner))

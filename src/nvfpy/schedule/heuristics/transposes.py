@@ -1,8 +1,9 @@
 """No reduction, but large accesses that are contiguous along different axes: tiles transposed in shared memory."""
 
 from collections.abc import Sequence
+from math import gcd
 
-from nvfpy.gpu import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from nvfpy.gpu import BANK_BYTES, BANKS, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import by_stride, extent, is_seamless, streams
 from nvfpy.schedule.heuristics.moves import join_seamless, peel
 from nvfpy.schedule.heuristics.vectors import can_align, natural_width, vector_width
@@ -35,9 +36,10 @@ def transposes(s: Schedule) -> bool:
     if other.extent < tuning.min_side and not is_interleaved:
         sides = _sides(s, (main, direct), (other, staged))
         reach = max(a.spacing(axis) * axis.extent * a.dtype.itemsize for a in runs for axis in (main, other))
+        is_long = extent(s.axes) >= other.extent * tuning.min_interleaved_length
         if min(map(extent, sides)) >= tuning.min_side:
             main, other = (s.merge(*side) for side in sides)
-        elif reach > tuning.near_bytes and extent(s.axes) >= other.extent * tuning.min_interleaved_length:
+        elif reach > tuning.near_bytes and is_long and len(staged) == 1:  # Several tiles cost more than they save.
             main, is_interleaved = s.merge(*by_stride([axis for axis in s.axes if axis is not other], direct[0])), True
         else:
             return False
@@ -52,15 +54,18 @@ def _in_tiles(
 ) -> None:
     """Give each block a tile, and let the lanes of a warp follow the side `along`."""
     (main, direct), (other, staged) = along, down
-    is_large = extent(s.axes) >= s.gpu.tuning.transposes.small_elements
+    tuning = s.gpu.tuning.transposes
+    is_large = extent(s.axes) >= tuning.small_elements
     is_mirrored = main.extent == other.extent and any(a.start == b.start for a in direct for b in staged)
     is_mirrored = is_mirrored and is_large and not is_interleaved
     rest = join_seamless(s, by_stride([axis for axis in s.axes if axis not in (main, other)], output))
     width = vector_width(s, direct, main) if is_large or not is_interleaved else 1
     # Memory must first read a sector that is written in part. So each row of a tile starts at a whole one.
     sector = min(SECTOR_BYTES // output.dtype.itemsize, VECTOR_BYTES)
-    is_misaligned = output.alignment(main) < sector and not any(access.is_store for access in staged)
-    if is_shifted := is_large and is_misaligned and can_align(s, main, output, original, sector):
+    has_short_vectors = other.extent < tuning.min_side and other.extent % 2 == 0  # Shifts would take these apart.
+    may_shift = is_large and not has_short_vectors and not any(access.is_store for access in staged)
+    is_misaligned = output.alignment(main) < min(sector, tuning.good_alignment)
+    if is_shifted := may_shift and is_misaligned and can_align(s, main, output, original, sector):
         main = s.align(main, output, sector)
     else:
         width = min([natural_width(access, main, width) for access in direct if access.is_store], default=width)
@@ -69,7 +74,7 @@ def _in_tiles(
         tiles = _interleaved(s, main, other, width, is_large, [access.dtype.itemsize for access in staged])
     else:
         itemsizes = (max(access.dtype.itemsize for access in side) for side in (direct, staged))
-        lanes, length, rows = _square_sides(s, main, width, is_shifted, *itemsizes)
+        lanes, length, rows = _square_sides(s, main, width, *itemsizes)
         tiles = [_down(s, other, length if is_mirrored else rows, lanes)]
         if not is_shifted:  # Vectors that are cut from the whole axis need no masks of their own.
             main, length, width = s.vectorize(main, width), length // width, 1
@@ -99,10 +104,12 @@ def _run(s: Schedule, access: Access) -> list[Axis]:
 def _is_interleaved(s: Schedule, long: Axis, short: Axis, accesses: list[Access]) -> bool:
     """Whether a tile should take the accesses' short rows whole, since square ones would cut them awkwardly."""
     tuning = s.gpu.tuning.transposes
-    row_bytes = short.extent * sum(access.dtype.itemsize for access in accesses)
-    is_awkward = short.extent <= tuning.max_odd_side and row_bytes <= tuning.max_odd_bytes and row_bytes % LINE_BYTES
+    itemsizes = [access.dtype.itemsize for access in accesses]
+    fits = short.extent <= tuning.max_odd_side and short.extent * sum(itemsizes) <= tuning.max_odd_bytes
+    # Such a tile cannot be padded, so this many lanes share a bank. It matters more if each moves fewer bytes.
+    is_odd = gcd(short.extent, BANKS) <= tuning.conflicts_per_byte * min(*itemsizes, BANK_BYTES)
     is_long = long.extent >= max(tuning.min_interleaved_length, short.extent + 1)
-    is_short = short.extent < tuning.min_side or (bool(is_awkward) and extent(s.axes) >= tuning.small_elements)
+    is_short = short.extent < tuning.min_side or (fits and is_odd and extent(s.axes) >= tuning.small_elements)
     return is_short and is_long and all(is_seamless(access, long, short) for access in accesses)
 
 
@@ -123,16 +130,13 @@ def _sides(s: Schedule, *starts: _Side) -> list[list[Axis]]:
         side.insert(0, axis)
 
 
-def _square_sides(
-    s: Schedule, main: Axis, width: int, is_shifted: bool, itemsize: int, staged_itemsize: int
-) -> tuple[int, int, int]:
+def _square_sides(s: Schedule, main: Axis, width: int, itemsize: int, staged_itemsize: int) -> tuple[int, int, int]:
     """The lanes that cover one cache line in a row of the tile, that row's length, and the tile's rows."""
     tuning = s.gpu.tuning.transposes
     lanes = clamp(LINE_BYTES // (width * itemsize), 2, s.gpu.warp)
     lanes = min(lanes, max(power_of_two_above(main.extent) // width, 1))
-    # Odd rows get two lines, since each shares sectors with its neighbours.
-    is_odd = (width == 1 or is_shifted) and main.extent >= tuning.long_side
-    length = max(min(2 * lanes * width, tuning.odd_length) * is_odd, lanes * width)
+    # Odd rows get two lines, since a misaligned one shares a sector with each neighbour.
+    length = lanes * (2 if width == 1 and main.extent >= tuning.long_side else width)
     return lanes, length, max(tuning.tile_bytes // length, LINE_BYTES) // staged_itemsize
 
 
@@ -147,8 +151,7 @@ def _interleaved(s: Schedule, main: Axis, short: Axis, width: int, is_large: boo
     """A tile has all of the short axis, and so is often one contiguous run. A thread takes all of a tiny axis."""
     tuning, itemsize, threads = s.gpu.tuning.transposes, max(itemsizes), s.gpu.tuning.general.medium_block
     s.specialize(short)
-    if short.extent % 2 or short.extent >= tuning.min_side:  # Lanes an odd number of words apart have no conflicts.
-        width = min(width, max(BANK_BYTES // itemsize, 1))
+    width = min(width, max(BANK_BYTES // itemsize, 1))  # Wider vectors would put more lanes on each bank.
     if short.extent < tuning.min_side and is_large:
         s.unroll(s.vectorize(short, short.extent & -short.extent))
         each = max(width, power_of_two_above(tuning.interleaved_bytes // (short.extent * itemsize)))
