@@ -65,6 +65,13 @@ def test_what_lies_between_convolutions_is_channels_last(graphs, place):
             assert {each.shape for each in images if each.is_contiguous()} == {each.shape for each in inputs}
 
 
+def test_the_gradient_of_a_mean_takes_the_layout_of_what_it_meets(graphs, randn):
+    pool = lambda x, w: (x @ w).permute(0, 2, 1).sin().mean(-1)
+    inputs = [randn(2, 5, 4, requires_grad=True), randn(4, 3, requires_grad=True)]
+    assert_close(with_gradients(compiled(pool), inputs), with_gradients(pool, inputs), check_stride=True)
+    assert {node.meta["val"].stride() for node in graphs[1].kinds if node.name.startswith("mul")} == {(15, 1, 3)}
+
+
 def test_results_of_convolutions_alias_as_in_eager(graphs, place):
     def twice(x, w):
         y = F.conv2d(x, w)

@@ -29,7 +29,12 @@ from nvfpy.interop.torch_backend.padding import pad_matrix_products
 from nvfpy.interop.torch_backend.partition import partition
 from nvfpy.interop.torch_backend.precompile import precompile
 from nvfpy.interop.torch_backend.reuse import free_early, mark_saved_values, reuse_memory, sparing_retained_graphs
-from nvfpy.interop.torch_backend.rewrites import share_repeated_work, skip_one_hot_sums, skip_true_conditions
+from nvfpy.interop.torch_backend.rewrites import (
+    expand_last,
+    share_repeated_work,
+    skip_one_hot_sums,
+    skip_true_conditions,
+)
 from nvfpy.interop.torch_backend.saved_values import split
 from nvfpy.interop.torch_backend.view_updates import mend_view_updates, refusals_run_in_eager, refuse_lossy_updates
 
@@ -140,6 +145,7 @@ def _simplify(graph: Graph) -> None:
     device = fusing_device(graph)
     if len(gpus_of(graph)) <= 1:  # These need regions to restore strides, and each pass may fuse on another GPU.
         restate_convolutions(graph, device)
+        expand_last(graph, device)
         skip_true_conditions(graph, device)
         skip_copies(graph, device)
     share_repeated_work(graph)

@@ -92,12 +92,13 @@ class _Skipper:
                 self.twins[node] = insert(node, node.target, source, *rest, **node.kwargs)
 
     def _fused(self, node: Node) -> None:
-        """A region stores a result in whatever layout its node says, so the result follows an operand's twin."""
-        twins = [meta.value(self.twins[operand]) for operand in node.all_input_nodes if operand in self.twins]
+        """A region stores a result in whatever layout its node says, so the result can follow its operands' twins."""
+        twins_first = sorted(node.all_input_nodes, key=lambda operand: operand not in self.twins)
+        operands = [tensor for each in twins_first for tensor in meta.tensors(self.twins.get(each, each))]
         found = meta.value(node)
         olds = found if isinstance(found, list | tuple) else [found]
         with faking(node):
-            results = [_following(each, twins) for each in olds]
+            results = [_following(each, operands) for each in olds]
         # torch may end up making a draw, in its operand's layout. Then only a copy is sure to restore eager's.
         if any(map(operator.is_not, results, olds)) or not LOWERINGS[node.target].draws:
             self._read_twins(node, lambda twin, own: True)

@@ -8,7 +8,7 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from nvfpy.interop.torch_backend import meta
-from nvfpy.interop.torch_backend.editing import insert, restore
+from nvfpy.interop.torch_backend.editing import insert, replace, restore
 from nvfpy.interop.torch_backend.kinds import Kind, classify
 from nvfpy.interop.torch_backend.lowerings import LOWERINGS
 from nvfpy.interop.torch_backend.ordering import written_storages
@@ -72,6 +72,17 @@ def _sums_along(total: Node, axis: int, like: Node) -> bool:
     rank = meta.value(total.args[0]).ndim
     same_shape = str(meta.value(total).shape) == str(meta.value(like).shape)
     return same_shape and [each % rank for each in total.args[1] or ()] == [axis % rank]
+
+
+def expand_last(graph: Graph, device: torch.device | None) -> None:
+    """The gradient of a mean divides before it expands, so that it imposes no layout on its users."""
+    kinds = classify(graph, device, fuses_draws=True)
+    for node in graph.find_nodes(op="call_function", target=aten.div.Scalar):
+        wide, count = node.args
+        if wide.target is aten.expand.default and kinds[node] is Kind.FUSED and meta.is_dense(meta.value(node)):
+            with graph.inserting_before(node):
+                quotient = insert(node, node.target, wide.args[0], count)
+                replace(node, insert(node, wide.target, quotient, *wide.args[1:]))
 
 
 def skip_true_conditions(graph: Graph, device: torch.device | None) -> None:
