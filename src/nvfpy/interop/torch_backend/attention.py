@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
 from nvfpy.interop.torch_backend import meta
@@ -17,8 +18,14 @@ from nvfpy.interop.torch_backend.kinds import is_simulating
 _ABSORBING = -(2.0**28)  # A score that is added to less than this is rounded away, even in float32.
 
 
-def mend_attention_masks(module: GraphModule) -> None:
-    """Rewrites the graph that Dynamo captured, before torch chooses the kernels."""
+def mend_attention_masks(captured: GraphModule) -> None:
+    """Rewrites Dynamo's graph and those inside it, such as checkpoints, before torch chooses the kernels."""
+    for module in captured.modules():
+        if isinstance(module, GraphModule):
+            _mend(module)
+
+
+def _mend(module: GraphModule) -> None:
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
         given = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
         mask, result = given and given.meta.get("example_value"), node.meta.get("example_value")
@@ -35,6 +42,8 @@ def _is_plain(tensor: Any) -> bool:
 
 def _attend_in_order(*args: Any, order: tuple[int, ...], **kwargs: Any) -> Tensor:
     """`order` has the axes of eager's result, slowest first."""
+    if forward_ad._current_level >= 0:  # The fused kernels have no forward-mode derivative.
+        return F.scaled_dot_product_attention(*args, **kwargs)
     return _attend(*args, **kwargs).permute(order).contiguous().permute([order.index(at) for at in sorted(order)])
 
 

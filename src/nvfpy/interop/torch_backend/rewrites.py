@@ -16,6 +16,7 @@ from nvfpy.tuning.torch_backend import LARGEST_CONSTANT
 
 aten = torch.ops.aten
 
+_EXACT = (torch.bool, torch.int32, torch.int64)
 _NLL_GRADIENTS = ("aten.nll_loss_backward.default", "aten.nll_loss2d_backward.default")
 
 
@@ -88,28 +89,37 @@ def expand_last(graph: Graph, device: torch.device | None) -> None:
 def skip_true_conditions(graph: Graph, device: torch.device | None) -> None:
     """Drops `where(mask, x, y)` if the mask depends on no argument and is all true, as masks of attention often are."""
     kinds = classify(graph, device, fuses_draws=True)
+    constants: set[Node] = set()
+    for node in graph.nodes:
+        if constants.issuperset(node.all_input_nodes) and _is_small_and_exact(node):
+            constants.add(node)
     known: dict[Node, Any] = {}
     for node in graph.find_nodes(op="call_function", target=aten.where.self):
         mask, x, _ = node.args
-        facts = [(str(each.shape), each.dtype, each.device) for each in map(meta.value, (node, x))]
-        if facts[0] == facts[1] and kinds[node] is Kind.FUSED:
-            with unset_fake_temporarily(), disable_proxy_modes_tracing():
-                is_true = _constant(mask, known) is not None and bool(known[mask].all())
-            if is_true:
-                node.replace_all_uses_with(restore(node, x, meta.value(node)))
-                graph.erase_node(node)
+        facts = {(str(each.shape), each.dtype, each.device) for each in map(meta.value, (node, x))}
+        is_stored_whole = kinds[node] is Kind.FUSED and meta.is_dense(meta.value(node))
+        if mask in constants and len(facts) == 1 and is_stored_whole and _is_all_true(mask, known):
+            node.replace_all_uses_with(restore(node, x, meta.value(node)))
+            graph.erase_node(node)
 
 
-def _constant(node: Node, known: dict[Node, Any]) -> Any:
-    """The value of a node that is computed from nothing, in integers, which come out the same on the CPU. Else None."""
-    if node not in known:
-        found, known[node] = meta.value(node), None
-        is_exact = isinstance(found, torch.Tensor) and found.dtype in (torch.bool, torch.int32, torch.int64)
-        if not (is_exact and node.target in LOWERINGS and _is_repeatable(node)):
-            return None
-        size = found.untyped_storage().nbytes()
-        is_small = isinstance(size, int) and size <= LARGEST_CONSTANT
-        if is_small and all(_constant(each, known) is not None for each in node.all_input_nodes):
+def _is_small_and_exact(node: Node) -> bool:
+    """Integers come out the same on the CPU."""
+    found = meta.value(node)
+    if not (node.target in LOWERINGS and _is_repeatable(node) and getattr(found, "dtype", None) in _EXACT):
+        return False
+    size = found.untyped_storage().nbytes()
+    return isinstance(size, int) and size <= LARGEST_CONSTANT
+
+
+def _is_all_true(mask: Node, known: dict[Node, Any]) -> bool:
+    needed, stack = set(), [mask]
+    while stack:
+        if (node := stack.pop()) not in known and node not in needed:
+            needed.add(node)
+            stack += node.all_input_nodes
+    with unset_fake_temporarily(), disable_proxy_modes_tracing():
+        for node in sorted(needed):
             args, kwargs = map_arg((node.args, node.kwargs), known.get)
             known[node] = node.target(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
-    return known[node]
+        return bool(known[mask].all())
