@@ -19,6 +19,10 @@ class Contractions(NamedTuple):
 
 class Points(NamedTuple):
     max_stride: int = 12  # Between a warp's lanes, on average. Beyond it the L1 cache is slower than the memory.
+    tiled_stride: int = 6  # Beyond this, a tile in shared memory is faster. For stores it always is.
+    tile_bytes: int = 24 << 10  # That such tiles should take in a block. They may take twice as much.
+    max_tiled_length: int = 128  # Of a row that is unrolled over a tile,
+    max_tiled_instructions: int = 4096  # and of its work.
     max_length: int = 80  # Of a row that is unrolled. Its loads take a register each,
     max_instructions: int = 1024  # and its work is copied for each element.
     min_overlap: int = 2  # Uses of each element, from which rows count as overlapping windows.

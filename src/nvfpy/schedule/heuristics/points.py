@@ -1,10 +1,12 @@
 """Short rows: each thread takes whole rows, and threads follow the order of the output.
 
-No thread waits for another. A warp's loads are not contiguous, but they stay within a few cache lines, all of whose
-bytes its next loads use. The L1 cache then does what a tile in shared memory would, at no cost in instructions.
+No thread waits for another. A warp's loads are not contiguous, but they stay within a few cache lines. Where a block's
+rows are one run in memory, it is copied through shared memory; elsewhere the L1 cache joins the loads.
 """
 
-from nvfpy.gpu import LINE_BYTES
+from itertools import pairwise
+
+from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import (
     across,
     along,
@@ -15,11 +17,11 @@ from nvfpy.schedule.heuristics.layout import (
     mean_stride,
     streams,
 )
-from nvfpy.schedule.heuristics.moves import give, peel
+from nvfpy.schedule.heuristics.moves import give, order_threads_like, peel
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
 from nvfpy.schedule.heuristics.work import fills_gpu, rows_wait
-from nvfpy.schedule.rounding import clamp, power_of_two_above
-from nvfpy.schedule.schedule import Access, Schedule
+from nvfpy.schedule.rounding import clamp, power_of_two_above, power_of_two_below
+from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 
 def points(s: Schedule) -> bool:
@@ -27,15 +29,21 @@ def points(s: Schedule) -> bool:
         return False
     tuning, general, big = s.gpu.tuning.points, s.gpu.tuning.general, streams(s)
     kept, row = by_stride(across(s), max(s.stores, key=lambda store: store.bytes)), along(s)
-    if not all(each.is_plain and mean_stride(s, each, kept) <= tuning.max_stride for each in big):
-        return False
-    if extent(row) * max(s.cost, 1) > tuning.max_instructions or extent(row) > tuning.max_length:
+    if not all(each.is_plain for each in big):
         return False
     overlaps = big[0].bytes * tuning.min_overlap <= extent(s.axes) * big[0].dtype.itemsize
     if not (overlaps or _run_bytes(s, big[0]) < LINE_BYTES) or extent(kept) < extent(row) * tuning.rows_per_element:
         return False
     if len(s.axes) == 2 and big[0].stride(row[0]) == 1 and not overlaps:
         return False  # Other families copy such rows in wide vectors.
+    stride = max(mean_stride(s, each, kept) for each in big)
+    if stride > (1 if any(each.is_store for each in big) else tuning.tiled_stride) and _in_contiguous_tiles(
+        s, kept, big
+    ):
+        return True
+    is_short = extent(row) <= tuning.max_length and extent(row) * max(s.cost, 1) <= tuning.max_instructions
+    if stride > tuning.max_stride or not is_short:
+        return False
 
     is_large = fills_gpu(s, extent(kept) if overlaps else extent(s.axes))
     each = tuning.max_rows if overlaps else general.bytes_in_flight // (extent(row) * load_bytes(big))
@@ -49,6 +57,34 @@ def points(s: Schedule) -> bool:
     for load in big if rows_wait(s) else ():
         if not load.is_store:
             s.stage(load, "registers")
+    return True
+
+
+def _in_contiguous_tiles(s: Schedule, kept: list[Axis], big: list[Access]) -> bool:
+    """If all axes but the slowest are short, a block's part of each array is one run, which wide accesses can copy."""
+    (slowest, *short), tuning, general = kept, s.gpu.tuning.points, s.gpu.tuning.general
+    for access in big:
+        axes = by_stride(s.axes, access)
+        is_dense = access.stride(axes[-1]) == 1 and all(is_seamless(access, *pair) for pair in pairwise(axes))
+        if axes[0] is not slowest or not is_dense:
+            return False
+    count = power_of_two_below(general.medium_block // extent(short))
+    tile_bytes = count * extent([*short, *along(s)]) * sum(access.dtype.itemsize for access in big)
+    while count > VECTOR_BYTES and tile_bytes > tuning.tile_bytes:
+        count, tile_bytes = count // 2, tile_bytes // 2
+    fits = tile_bytes <= min(2 * tuning.tile_bytes, s.gpu.shared_bytes) and len(big) <= general.max_staged
+    is_short = (
+        extent(along(s)) <= tuning.max_tiled_length and extent(along(s)) * s.cost <= tuning.max_tiled_instructions
+    )
+    if not (fits and is_short and count >= VECTOR_BYTES and fills_gpu(s, extent(s.axes))):
+        return False
+    s.bind(peel(s, slowest, ("thread", count)), "block")
+    for axis in (*short, *along(s)):
+        s.specialize(axis)
+        give(s, axis, "unroll" if axis.along else "thread")
+    order_threads_like(s, big[0])
+    for access in big:
+        s.stage(access, "shared")
     return True
 
 
