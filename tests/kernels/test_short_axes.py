@@ -78,7 +78,7 @@ def test_scans_along_short_odd_rows_go_through_shared_memory(length, dtype, tune
 
 
 @pytest.mark.parametrize("function", [lambda x: x.sum(1), lambda x: x.cumsum(1), lambda x: x - x.max(1, keepdims=True)])
-@pytest.mark.parametrize("shape, dtype", [((70, 11, 3), "float32"), ((131, 20, 2), "int16"), ((45, 6, 5), "float64")])
+@pytest.mark.parametrize("shape, dtype", [((70, 11, 3), "float32"), ((131, 20, 2), "int16"), ((45, 9, 2), "float64")])
 def test_a_short_middle_axis_goes_through_shared_memory(function, shape, dtype, tune):
     tune("general", fills_gpu=1)
     x = sample(shape, dtype)
