@@ -87,6 +87,14 @@ def test_kinks_ties_and_overflows(f, x, expected):
     assert_allclose(evaluated(nv.grad(lambda x: np.sum(f(x))))(np.array(x)), expected, atol=1e-12)
 
 
+def test_the_mixed_second_derivative_of_a_power_at_exponent_zero():
+    def slope(exponent, base):
+        return nv.grad(lambda base: np.sum(base**exponent))(base).sum()
+
+    base = np.array([0.5, 2, 3])
+    assert_allclose(evaluated(nv.grad(slope))(np.zeros(3), base), 1 / base)
+
+
 def test_a_cotangent_leaves_out_only_what_it_gives_as_none():
     _, pull_back = nv.vjp(lambda x: (x * 2, {"a": x, "b": x}), X)
     assert_allclose(pull_back((X, None))[0], 2 * X)

@@ -48,3 +48,8 @@ def test_a_returned_selection_is_one_kernel(size):
     positive, x = nv.jit(lambda x: x[x > 0]), sample(size)
     assert_same(positive(x), x[x > 0])
     assert len(positive.lower(x).kernels) == 1
+
+
+def test_compress_refuses_conditions_past_the_end():
+    with pytest.raises(nv.Error, match="5 conditions for 3 elements"):
+        nv.jit(np.compress)(np.ones(5, bool), np.arange(3))

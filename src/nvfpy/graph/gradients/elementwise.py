@@ -40,7 +40,9 @@ def _over(g: Term, divisor: Term) -> Term:
 
 
 def _power(g: Term, y: Term, base: Term, exponent: Term) -> tuple[Term, Term]:
-    of_base = where(exponent.equals(0), 0, g * (exponent * apply("pow", base, exponent - 1)))
+    of_base = g * (exponent * apply("pow", base, exponent - 1))
+    # Only 0 * inf is replaced: elsewhere the share is 0 already, but its own derivative is not.
+    of_base = where(exponent.equals(0) & apply("isnan", of_base), 0, of_base)
     return of_base, where(base.equals(0) & (exponent >= 0), 0, g * (y * apply("log", base)))
 
 

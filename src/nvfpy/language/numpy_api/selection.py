@@ -41,8 +41,11 @@ def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -
     if flags.ndim != 1:
         raise ShapeError(f"compress takes a vector of conditions, not {flags.ndim} axes")
     a, axis = (nv.reshape(a, -1), 0) if axis is None else (a, one_axis(axis, a.ndim))
+    count, length = flags.shape[0], a.shape[axis]
+    if type(count) is type(length) is int and count > length:  # NumPy raises if one of the extra ones is true.
+        raise ShapeError(f"compress has {count} conditions for {length} elements; pass condition[:{length}]")
     # Missing conditions count as false.
-    return deliver(along(along(a, axis, slice(flags.shape[0])), axis, flags[: a.shape[axis]]), out)
+    return deliver(along(along(a, axis, slice(count)), axis, flags[:length]), out)
 
 
 @implements()
