@@ -23,6 +23,7 @@ from math import inf, prod
 from attrs import evolve
 
 from nvfpy.dtypes import BOOL, FLOAT32
+from nvfpy.gpu import Gpu
 from nvfpy.ir.dependence import effects_of
 from nvfpy.ir.kernel import Allocate, Assign, Barrier, Body, For, If, KernelIR, Load, Match, Shuffle, Statement
 from nvfpy.ir.traverse import bodies, map_all_expressions, map_bodies, rewrite, rewrite_body, walk
@@ -35,6 +36,7 @@ from nvfpy.scalar.expr import (
     Call,
     Const,
     Expr,
+    Var,
     array,
     as_expr,
     call,
@@ -51,7 +53,7 @@ _LEAST_QUOTIENT = Const(2.0**-60, FLOAT32)
 def unroll(kernel: KernelIR) -> KernelIR:
     tuning = kernel.gpu.tuning.passes
     kernel = map_bodies(kernel, partial(_share_division_tests, tuning, around=()))
-    return rewrite(rewrite(kernel, partial(_peel_edges, tuning)), partial(_split, kernel.gpu.warp))
+    return rewrite(rewrite(kernel, partial(_peel_edges, tuning)), partial(_split, kernel.gpu))
 
 
 def _share_division_tests(tuning: Passes, body: Body, around: tuple[For, ...]) -> Iterator[Statement]:
@@ -123,7 +125,7 @@ def _most_warps_diverge(guard: Expr, warp: int) -> bool:
     return max((span for span in spans if span < inf), default=inf) < 2 * warp
 
 
-def _split(warp: int, loop: Statement) -> Statement | None:
+def _split(gpu: Gpu, loop: Statement) -> Statement | None:
     if not isinstance(loop, For) or loop.kind == "serial":
         return None
     if any(bodies(statement) or isinstance(statement, Barrier | Shuffle | Match) for statement in loop.body):
@@ -132,14 +134,20 @@ def _split(warp: int, loop: Statement) -> Statement | None:
         return None
     local = {target for statement in loop.body if (target := getattr(statement, "target", None)) is not None}
     worst: dict[Expr, Expr] = {}
+    best: dict[Expr, Expr] = {}
     for statement in loop.body:
         for guard in mask_of(statement):
             room = algebra.margin(guard)
             step = None if room is None else algebra.slope(room, loop.index)
             if step in (1, -1) and local.isdisjoint(guard.uses) and not algebra.is_uniform(guard, loop.index):
-                worst[guard] = substitute(guard, {loop.index: ZERO if step == 1 else loop.extent - 1})
+                ends = (ZERO, loop.extent - 1)[::step]
+                worst[guard], best[guard] = (substitute(guard, {loop.index: end}) for end in ends)
     only_computes = all(isinstance(each, Assign) for each in loop.body)
-    if not worst or (only_computes and all(_most_warps_diverge(guard, warp) for guard in worst)):
+    if not worst or (only_computes and all(_most_warps_diverge(guard, gpu.warp) for guard in worst)):
         return None
     unguarded = tuple(without_guards(statement, worst) for statement in loop.body)
-    return If(algebra.all_of(worst.values()), (evolve(loop, body=unguarded),), (loop,))
+    lasting = [each for each in loop.body if not (isinstance(each, Assign) and isinstance(each.target, Var))]
+    needed = [best[guard] for guard in best if all(guard in mask_of(each) for each in lasting)]
+    may_skip = needed and only_computes and constant(loop.extent) >= gpu.tuning.passes.min_skipped
+    guarded = If(algebra.all_of(needed), (loop,)) if may_skip else loop
+    return If(algebra.all_of(worst.values()), (evolve(loop, body=unguarded),), (guarded,))

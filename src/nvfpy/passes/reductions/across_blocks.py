@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nvfpy.dtypes import INDEX, INT32
+from nvfpy.gpu import REGISTER_BYTES
 from nvfpy.ir import kernel as ir
 from nvfpy.ir.kernel import Binding, Body, KernelIR, Partial, Statement
 from nvfpy.passes.common.builders import assign_all, each_element, elements, only_first, repeat, update
@@ -34,7 +35,8 @@ def _through_work_buffers(
         pairs = zip(place(partial, blocks.part, element), elements(partial.state, element))
         return [ir.Store(target, value, mask) for target, value in pairs]
 
-    registers = sum(constant(buffer.size) for partial in partials for buffer in partial.state)
+    states = [buffer for partial in partials for buffer in partial.state]
+    registers = sum(constant(each.size) * max(each.dtype.itemsize // REGISTER_BYTES, 1) for each in states)
     tuning = kernel.gpu.tuning.passes
     in_flight = max(min(tuning.fetch_registers // registers, tuning.states_in_flight), 1)
     rounds = algebra.ceil_divide(blocks.parts, size * in_flight)
