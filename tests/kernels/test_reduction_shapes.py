@@ -16,7 +16,7 @@ def simulated(function, *arrays):
 
 
 @pytest.mark.parametrize("axis", [1, 2])
-@pytest.mark.parametrize("moved", [lambda x, order: x[:, :, order], lambda x, order: np.roll(x, 3, 2)[:, :, ::-1]])
+@pytest.mark.parametrize("moved", [lambda x, order: x[:, :, order], lambda x, order: np.roll(x, 4, 2)[:, :, ::-1]])
 def test_lanes_follow_the_contiguous_axis_of_a_gathered_array(moved, axis):
     x, order = make_array(0, [5, 67, 40], np.float64, "dense"), np.arange(40)[::-1].copy()
     (kernel,) = simulated(lambda x, order: moved(x, order).max(axis), x, order).kernels

@@ -14,7 +14,7 @@ EDGES = slice(None, -2), slice(2, None)
 
 @pytest.fixture(autouse=True)
 def tailored(tune):
-    tune("general", worth_tailoring=1)
+    tune("general", fills_gpu=1, worth_tailoring=1)
     tune("occupancy", prefetch_bytes=1 << 14)
 
 

@@ -151,8 +151,10 @@ def _earliest_sweeps(structure: s.Structure) -> tuple[list[int], set[int]]:
 
 
 def _stays(p: Placement, position: int) -> bool:
-    """Whether a load serves later sweeps too. A thread's few elements of a shared tile do, unasked."""
-    if position in p.tiles and all(each.value != position for each in p.recipe.ahead):
+    """Whether a value serves later sweeps too. A thread's few elements of a shared tile or a costly op do, unasked."""
+    value = p.values[position]
+    is_costly = isinstance(value, s.Compute) and value.op.cost >= p.recipe.gpu.tuning.costs.kept
+    if is_costly or (position in p.tiles and all(each.value != position for each in p.recipe.ahead)):
         return constant(p.extent(*TILE)) <= _FEW_ELEMENTS
     return position in p.recipe.kept
 

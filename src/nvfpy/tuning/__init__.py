@@ -11,7 +11,7 @@ from nvfpy.tuning.graphs import FusionRoots, Loops, Nesting, Operands, Rewrites,
 from nvfpy.tuning.kernels import Costs, General, Launches, Occupancy, Runs
 from nvfpy.tuning.matmuls import ComputedOperands, Matmuls, NestedMatmuls
 from nvfpy.tuning.passes import Passes
-from nvfpy.tuning.reductions import Columns, Contractions, Persistent, Points, Rows, Scans, ShortRows
+from nvfpy.tuning.reductions import Columns, Contractions, Persistent, Points, Rows, RowTimes, Scans, ShortRows
 from nvfpy.tuning.sorts import Histograms, Sorts
 
 
@@ -34,6 +34,7 @@ class Tuning(NamedTuple):
     contractions: Contractions = Contractions()
     points: Points = Points()
     rows: Rows = Rows()
+    row_times: RowTimes = RowTimes()
     short_rows: ShortRows = ShortRows()
     columns: Columns = Columns()
     persistent: Persistent = Persistent()

@@ -15,6 +15,7 @@ class Costs(NamedTuple):
     """Instructions for each element, as `Schedule.cost` and `Reduction.cost_after` estimate them."""
 
     draw: int = 20  # What one random draw counts for.
+    kept: int = 10  # The result of such an op is worth a register from one sweep over a row to the next.
     light: int = 30  # Up to this, a body needs few registers beside its operands.
     heavy: int = 100  # From this on, arithmetic takes longer than the memory does.
     long: int = 200  # From this on, copies of the body cost more compile time than they gain.
@@ -28,6 +29,7 @@ class General(NamedTuple):
     large_block: int = 512  # Threads that share a long reduction.
     min_lanes: int = 8  # Side by side in memory. Their vectors make one whole cache line.
     bytes_in_flight: int = 64  # That each thread loads before it uses any, to hide the memory's latency.
+    few_elements: int = 8  # For each thread of a stage that cannot fill the GPU, whose time is that of one thread.
     max_unroll: int = 8  # Narrow loads stop short of those bytes, since each also takes registers for its address.
     max_column_unroll: int = 16  # The same down a long column.
     kept_bytes: int = 128  # Of a row that a thread keeps in registers, before the row gets more blocks.
@@ -44,6 +46,7 @@ class Occupancy(NamedTuple):
     max_block_bytes: int = 1 << 18  # That a block moves. With more, the last wave leaves the GPU idle for long.
     full_when_reading: float = 0.7  # The share of the GPU's block slots that saturates the memory with loads,
     full_when_storing: float = 0.85  # and with loads and stores.
+    sharing_steps: int = 3  # Of a block's loop. Blocks that share a reduction take as long as these to finish it.
     many_waves: int = 6  # From here on, a partial last wave costs less than long-lived blocks that drift apart.
     prefetch_bytes: int = 4 << 20  # About two microseconds of reading. At four times this, lines are evicted unused.
     min_prefetch_l2: int = 32 << 20  # A smaller L2 cache cannot spare the room.

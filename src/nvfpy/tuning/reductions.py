@@ -36,20 +36,34 @@ class Rows(NamedTuple):
     spare_registers: int = 16  # That a light body needs beside the row itself,
     edge_registers: int = 8  # and more if the row is ragged, or the GPU is not a Hopper.
     spare_shared_bytes: int = 4096  # For the reduction's exchange, beside a row that is kept in shared memory.
-    nearly_full: float = 7 / 8  # Of a large block. A row that fills more of one is not worth a cluster.
     max_welford_width: int = 4  # Wider vectors get an accumulator for each element, and those share one count.
     gathered_length: int = 1 << 12  # Rows this long, whose elements are all gathered, get a warp each,
     gathered_rows_per_sm: int = 32  # if that gives each multiprocessor this many warps,
     gathered_unroll: int = 2  # whose threads take this many elements in a step.
 
 
+class RowTimes(NamedTuple):
+    """The estimate that chooses a long row's blocks. Times are in cycles."""
+
+    wait: int = 2000  # For a block's loads and exchanges, while it holds its registers.
+    lockstep: float = 0.5  # How much longer that is for a block alone on its multiprocessor, which nothing overlaps,
+    cluster_wait: float = 1.15  # and the factor for a cluster, which goes at the pace of its slowest block.
+    cluster_start: int = 300  # Once for the kernel, which also can share no launch.
+    registers: int = 28  # Of a thread, beside the row itself.
+    per_element: int = 10  # Instructions to load, unpack, accumulate and store an element,
+    per_reduction: int = 40  # and for a warp's part in an exchange.
+
+
 class ShortRows(NamedTuple):
-    row_per_lane: int = 128  # Up to this length, the lanes of a warp take different rows. A longer row gets a warp.
+    row_per_lane: int = 128  # Up to this length, the lanes of a warp may take different rows,
+    elements: int = 16  # with so many elements of a row for each thread,
+    reduced_bytes: int = 128  # or so many bytes, if the row is not needed again.
     max_length: int = 512  # Misaligned rows shorter than this are mostly edge.
-    elements: int = 16  # Of a row, for each thread.
+    min_lane_elements: int = 6  # For each of the lanes that share a row, to outweigh their shuffles,
+    max_elements: int = 32  # and the most that stay in its registers.
+    max_conflicts: int = 2  # Bank conflicts of up to so many ways hide behind the arithmetic.
     state_bytes: int = 8  # The most for each column's accumulators, of which a thread keeps many.
-    min_elements: int = 1 << 16  # Each row length needs a kernel of its own, which smaller stages do not repay,
-    min_elements_by_warp: int = 1 << 22  # and rows that get a warp each gain less.
+    min_elements: int = 1 << 16  # Each row length needs a kernel of its own, which smaller stages do not repay.
     min_step_elements: int = 1 << 14  # In each step of a loop over segments, to fill several tiles.
     min_tiles: int = 2  # Shared memory must have room for this many tiles, so that two blocks are resident,
     min_looped_tiles: int = 8  # and for more in a loop, which has two tiles and barriers to hide.
@@ -57,10 +71,14 @@ class ShortRows(NamedTuple):
 
 
 class Columns(NamedTuple):
-    short: int = 1024  # Rows. One block takes all of a column this short, unless it has too many steps:
-    few_steps: int = 8  # more than this.
-    min_blocks: int = 64  # A small stage narrows its vectors until it has this many strips.
-    few_vectors: int = 2048  # Across the array. With no more, threads are plenty, and idle ones cost nothing.
+    short: int = 1024  # Rows. One block takes all of a column this short, if the GPU is full and it has
+    few_steps: int = 8  # no more steps than this.
+    narrow_strip_bytes: int = 256  # Across the widest strip that a large block takes alone,
+    min_lanes: int = 4  # whose vectors narrow until it has this many, since each of their elements is exchanged.
+    sharing_bytes: int = 64 << 10  # A block reads these in the time that blocks take to finish a column together.
+    few_vectors: int = 1024  # Across the array. With no more, threads are plenty, and idle ones cost nothing.
+    crossing_repeats: int = 16  # An array with fewer elements than the largest by this factor may be uncoalesced.
+    crossing_rows: int = 16  # Of a tile, along the axis that another array is contiguous along.
     few_strips: int = 10  # With fewer, a last strip that is nearly empty costs enough to even them out.
     large_bytes: int = 32 << 20  # Reading these takes several times as long as a launch.
     cyclic_store_ratio: int = 5  # Cyclic rows must outweigh their partial results by this, if they align stores,
@@ -68,6 +86,7 @@ class Columns(NamedTuple):
     exchange_bytes: int = 40 << 10  # Of shared memory, in which a block's threads combine their accumulators.
     exchange_share: float = 15 / 32  # Of all shared memory: the last block's gathering takes as much again.
     last_block_bytes: int = 160 << 10  # Of partial results. One block takes longer over more than a second kernel.
+    read_per_state: int = 32  # A block that shares a column reads at least so many times the state that it stores.
     welford_cost: int = 4  # How many plain states one Welford state counts for there, in time and in registers.
     tiny_state_bytes: int = 8  # Of a thread's accumulators. Up to this, it needs half of `General.registers`.
     small_state_bytes: int = 32  # With more, only one large block would be resident.
@@ -89,7 +108,6 @@ class Persistent(NamedTuple):
     column_bytes: int = 128  # each fit in this many bytes of registers.
     vectors: tuple[int, ...] = (2, 3, 4)  # For each thread, in the shapes that are tried.
     max_rows_at_once: int = 4  # For each thread, if rows are too short to keep its loads in flight.
-    min_steps: int = 4  # Of a block's loop, so that its partial sums are small beside its rows.
     min_cyclic_rows: int = 256  # To pay for the partial sums that cyclic rows add.
     idle_one_in: int = 5  # Vectors narrow while more than one in this many clusters would idle.
     enough_bytes: int = 30 << 10  # In flight for each multiprocessor. More gain nothing,

@@ -14,9 +14,10 @@ from nvfpy.schedule.heuristics.layout import (
     serial_axis,
     streams,
 )
-from nvfpy.schedule.heuristics.moves import cover, join_seamless, peel, transpose_uncoalesced
+from nvfpy.schedule.heuristics.moves import cover, join_seamless, peel
 from nvfpy.schedule.heuristics.occupancy import block_slots, prefetch, share_among_blocks
 from nvfpy.schedule.heuristics.short_rows import are_odd_runs, through_shared_memory
+from nvfpy.schedule.heuristics.strips import Strips
 from nvfpy.schedule.heuristics.vectors import (
     can_distribute,
     distribute_cyclically,
@@ -24,7 +25,7 @@ from nvfpy.schedule.heuristics.vectors import (
     natural_width,
     vector_width,
 )
-from nvfpy.schedule.heuristics.work import is_worth_tailoring, keeps_rows, rows_wait
+from nvfpy.schedule.heuristics.work import fills_gpu, is_worth_tailoring, keeps_rows, loads_at_once, rows_wait
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -52,39 +53,40 @@ def columns(s: Schedule) -> bool:
     is_tall = down.extent >= partials * ratio // sum(access.dtype.itemsize for access in big)
     if is_cyclic := is_tall and not (outer or waits) and can_distribute(s, down, inner, main, original, width):
         down, inner = distribute_cyclically(s, down, inner, main, width)
-    else:
-        width = _usable_width(s, big, outer, inner, down, width)
-    vector, is_realigned = width * load_bytes(big), not is_cyclic and big[0].alignment(inner) < width
-    vectors = s.vectorize(inner, width)
+    narrow_strip = 0 if is_cyclic else _narrow_strip(s, big, extent([*outer, inner]), down.extent)
+    if not is_cyclic:
+        width = _usable_width(big, inner, min(width, ceil_div(narrow_strip, tuning.min_lanes) or width))
+    is_realigned = not is_cyclic and big[0].alignment(inner) < width
+    strips = Strips(s, outer, inner, width, big)
     if waits:
-        strips = _keep_strips(s, vectors, down, width * big[0].dtype.itemsize, max(vector, REGISTER_BYTES))
-        for load in big if not any(axis.role == "serial" for axis in along(s)) else ():
-            if not load.is_store:
-                s.stage(load, "registers")
+        _keep_strips(s, strips, down, big)
+    elif narrow_strip:
+        _stream_alone(s, strips, down, narrow_strip // width, big)
     else:
-        # Realigned loads overlap, so it takes more of them to keep as many bytes in flight.
-        in_flight = general.bytes_in_flight * (2 if is_realigned and len(big) == 1 else 1)
-        strips = _stream(s, vectors, down, vector, extent(outer) * (width if is_cyclic else 1), in_flight)
-    for axis in (*outer, *strips):
-        s.bind(axis, "block")
-    s.reorder(*[axis for axis in (*along(s), *across(s)) if axis.role != "block"])
-    blocks = [axis for axis in s.axes if axis.role == "block"]
-    s.reorder(*outer, *(axis for axis in blocks if axis.along), *strips)
-    transpose_uncoalesced(s, big[1:])
+        _stream(s, strips, down, big, is_realigned)
+    strips.bind_blocks()
     if keeps_rows(s) and is_worth_tailoring(s, extent(original)):
         prefetch(s, big)
     return True
 
 
-def _usable_width(s: Schedule, big: list[Access], outer: list[Axis], inner: Axis, down: Axis, width: int) -> int:
+def _narrow_strip(s: Schedule, big: list[Access], columns: int, height: int) -> int:
+    """The columns of a strip that is narrow enough to give each multiprocessor one, if such strips pay. Else 0.
+
+    They spare blocks from sharing a column, but they must span a sector, and so may be too few.
+    """
+    tuning, itemsize = s.gpu.tuning.columns, big[0].dtype.itemsize
+    strip = max(power_of_two_above(ceil_div(columns, s.gpu.multiprocessors)), SECTOR_BYTES // itemsize)
+    column_bytes = height * sum(access.dtype.itemsize for access in big)
+    alone, shared = strip * column_bytes, columns * column_bytes // s.gpu.multiprocessors
+    is_cached = columns * column_bytes < tuning.large_bytes and strip * itemsize <= tuning.narrow_strip_bytes
+    return strip if is_cached and (rows_wait(s) or alone <= shared + tuning.sharing_bytes) else 0
+
+
+def _usable_width(big: list[Access], inner: Axis, width: int) -> int:
     for access in big:  # Loads can be realigned, if the rows are long enough to waste a vector on.
         if access.stride(inner) == 1 and (access.is_store or inner.extent < width):
             width = natural_width(access, inner, width)
-    # A small stage, such as the one that finishes another's sums, needs blocks more than it needs wide loads.
-    tuning = s.gpu.tuning.columns
-    enough_vectors = s.gpu.tuning.general.min_lanes * tuning.min_blocks
-    while width > 1 and down.extent <= tuning.short and extent([*outer, inner]) < width * enough_vectors:
-        width //= 2
     return width
 
 
@@ -100,70 +102,104 @@ def _state_bytes(s: Schedule) -> int:
     return extent_of(s, "vector") * sum(each.state_bytes for each in s.reductions)
 
 
-def _stream(s: Schedule, vectors: Axis, down: Axis, vector: int, batches: int, in_flight: int) -> list[Axis]:
-    """For columns that are read once: blocks loop down strips of them. Returns the axis that counts strips, if any."""
-    tuning, general, state_bytes = s.gpu.tuning.columns, s.gpu.tuning.general, _state_bytes(s)
-    is_short, is_narrow = down.extent <= tuning.short, batches * vectors.extent <= tuning.few_vectors
-    tailored = batches * vectors.extent * down.extent * vector >= tuning.large_bytes
-    # While idle threads cost nothing, one kernel serves all short columns.
-    height = tuning.short if is_short and is_narrow else power_of_two_above(down.extent)
-    unroll = min(clamp(in_flight // vector, 1, general.max_unroll if is_short else general.max_column_unroll), height)
-    threads, strips = general.large_block if is_short and is_narrow else general.medium_block, []
-    if vectors.extent <= (general.min_lanes if is_short else 2 * s.gpu.warp):
-        lanes, threads = vectors.extent, general.large_block  # One strip, so that loads are contiguous from row to row.
-        s.bind(vectors, "thread")
-    else:
-        lanes = clamp(general.large_block * unroll // height, s.gpu.warp, general.medium_block)
-        lanes = min(lanes, power_of_two_above(vectors.extent))
-        # Narrower strips fill the GPU without the blocks having to share a column, which takes longer.
-        while lanes > general.min_lanes and is_short and batches * vectors.extent < lanes * s.gpu.multiprocessors:
-            lanes //= 2
-        if (count := ceil_div(vectors.extent, lanes)) < tuning.few_strips and tailored:
-            lanes = ceil_div(vectors.extent, count)
-        strips = [peel(s, vectors, ("thread", lanes))]
-    # The exchange holds one state for each thread, and up to a quarter as many and two for each lane as it thins them.
+def _threads_that_exchange(s: Schedule, lanes: int) -> int:
+    """The most that a block may have. Shared memory holds a state for each, and more as it thins them out."""
+    tuning, state_bytes = s.gpu.tuning.columns, _state_bytes(s)
     room = (int(s.gpu.shared_bytes * tuning.exchange_share) // state_bytes - 2 * lanes) * 4 // 5
-    threads = min(threads, tuning.exchange_bytes // state_bytes, room)
-    depth = min(power_of_two_below(threads // lanes), power_of_two_above(ceil_div(height, unroll)))
-    steps = peel(s, down, ("unroll", unroll), ("thread", depth))
+    return min(tuning.exchange_bytes // state_bytes, room, s.gpu.tuning.general.large_block)
+
+
+def _stream_alone(s: Schedule, strips: Strips, down: Axis, lanes: int, big: list[Access]) -> None:
+    """For a narrow strip that is read once: a large block loops down all of it."""
+    general = s.gpu.tuning.general
+    unroll = clamp(general.bytes_in_flight // (strips.width * load_bytes(big)), 1, general.max_unroll)
+    depth = power_of_two_below(_threads_that_exchange(s, lanes) // lanes)
+    if strips.vectors > s.gpu.tuning.columns.few_vectors:  # Else idle threads cost little, and one kernel serves all.
+        depth = min(depth, power_of_two_above(ceil_div(down.extent, unroll)))
+    peel(s, down, ("unroll", unroll), ("thread", depth))
+    strips.bind_lanes(max(lanes, general.small_block // depth))
+
+
+def _stream(s: Schedule, strips: Strips, down: Axis, big: list[Access], is_realigned: bool) -> None:
+    """For columns that are read once: blocks loop down wide strips of them, and share those if they are few."""
+    tuning, general = s.gpu.tuning.columns, s.gpu.tuning.general
+    vector, phases = strips.width * load_bytes(big), extent_of(s, "block")
+    elements = phases * strips.vectors * strips.width * down.extent
+    is_large = elements * load_bytes(big) >= tuning.large_bytes
+    # Realigned loads overlap, so it takes more of them to keep as many bytes in flight.
+    weight = ceil_div(vector, 2) if is_realigned and len(big) == 1 else vector
+    most = general.max_unroll if down.extent <= tuning.short else general.max_column_unroll
+    unroll = min(loads_at_once(s, elements, 1, weight, most), power_of_two_above(down.extent))
+    steps = ceil_div(down.extent, unroll)
+    # Threads share a column only as far as it takes to fill the GPU, and to keep their loops short.
+    filling = s.gpu.multiprocessors * general.large_block * (1 + is_large) // (phases * strips.vectors)
+    depth = max(power_of_two_below(filling), power_of_two_above(steps // tuning.few_steps))
+    depth = min(depth, power_of_two_above(steps))
+    if is_whole := strips.in_a_row <= 2 * s.gpu.warp and depth * strips.in_a_row > general.medium_block:
+        lanes = strips.in_a_row  # One strip, so that loads are contiguous from row to row.
+        threads = general.large_block if fills_gpu(s, elements) else general.medium_block
+    else:
+        lanes, threads = max(general.medium_block // depth, s.gpu.warp), general.medium_block
+        if (count := ceil_div(strips.vectors, lanes)) < tuning.few_strips and is_large:
+            lanes = ceil_div(strips.vectors, count)
+    depth = min(depth, power_of_two_below(min(threads, _threads_that_exchange(s, lanes)) // lanes))
+    walk = peel(s, down, ("unroll", unroll), ("thread", depth))
+    results = phases * strips.bind_lanes(lanes, is_whole)
+    if down.extent > tuning.short or walk.extent > tuning.few_steps or results < s.gpu.multiprocessors:
+        _share_columns(s, walk, results, lanes, s.threads * unroll * vector, is_large)
+
+
+def _share_columns(s: Schedule, walk: Axis, results: int, lanes: int, step_bytes: int, is_large: bool) -> None:
+    tuning, general, state_bytes = s.gpu.tuning.columns, s.gpu.tuning.general, _state_bytes(s)
     slots = block_slots(s, general.registers // 2 if state_bytes <= tuning.tiny_state_bytes else general.registers)
-    results, step_bytes = batches * extent(strips), lanes * depth * unroll * vector
-    cost = tuning.welford_cost if tailored and any(each.name == "welford" for each in s.reductions) else 1
+    is_costly = any(each.name == "welford" for each in s.reductions)
+    cost = tuning.welford_cost if is_large and is_costly else 1
     most = max(tuning.last_block_bytes // (lanes * state_bytes * cost), 1)  # Blocks whose states the last can combine.
-    if not tailored:  # A second launch costs more than more blocks gain.
-        slots = min(slots, most * results)
-    shares = not is_short or (not is_narrow and steps.extent > tuning.few_steps)
-    if shares and share_among_blocks(s, steps, results, slots, step_bytes) > most:
+    if not is_large:  # A second launch costs more than more blocks gain, and so do more exchanges of costly states.
+        slots = min(slots // (1 + is_costly), most * results)
+    slots = min(slots, results * max(walk.extent * step_bytes // (lanes * state_bytes * tuning.read_per_state), 1))
+    if share_among_blocks(s, walk, results, slots, step_bytes) > most:
         s.across_blocks("second_kernel")
-    return strips
 
 
-def _keep_strips(s: Schedule, vectors: Axis, down: Axis, main_bytes: int, vector: int) -> list[Axis]:
+def _keep_strips(s: Schedule, strips: Strips, down: Axis, big: list[Access]) -> None:
     """For columns that are used twice: a block or a cluster holds a strip of them, if they fit in its registers."""
     tuning, general = s.gpu.tuning.columns, s.gpu.tuning.general
-    most = max(general.kept_bytes // vector, 1)  # Vectors for each thread.
+    main_bytes, vector = strips.width * big[0].dtype.itemsize, max(strips.width * load_bytes(big), REGISTER_BYTES)
+    elements, height = extent(s.axes), down.extent
+    is_roomy, most = fills_gpu(s, elements), max(general.kept_bytes // vector, 1)  # Vectors for each thread.
+    preferred = min(most, general.max_unroll if is_roomy else ceil_div(general.few_elements, strips.width))
     # Wide strips suit the memory, above all if they start within sectors. Narrow ones give a small array more blocks.
     lines, widest = 1, s.gpu.warp
-    if is_worth_tailoring(s, extent(s.axes) * tuning.wide_strip_discount):
+    if is_worth_tailoring(s, elements * tuning.wide_strip_discount):
         lines, widest = tuning.wide_strip_lines * (1 if main_bytes == VECTOR_BYTES else 2), tuning.max_strip_lanes
-    lanes = min(max(lines * LINE_BYTES // main_bytes, 1), power_of_two_above(vectors.extent), widest)
+    lanes = min(max(lines * LINE_BYTES // main_bytes, 1), power_of_two_above(strips.run), widest)
     threads = min(general.large_block, power_of_two_below(tuning.exchange_bytes // _state_bytes(s)))
     in_medium_blocks = general.medium_block * general.kept_bytes * s.gpu.max_cluster
-    if _state_bytes(s) > tuning.small_state_bytes and down.extent * 2 * SECTOR_BYTES <= in_medium_blocks:
+    if (_state_bytes(s) > tuning.small_state_bytes or not is_roomy) and height * 2 * SECTOR_BYTES <= in_medium_blocks:
         threads = min(threads, general.medium_block)
-    capacity = threads * most * s.gpu.max_cluster
-    while lanes * down.extent > capacity and lanes * main_bytes > SECTOR_BYTES:
+    while lanes * main_bytes > SECTOR_BYTES:
+        blocks = ceil_div(lanes * height, threads * most)  # That one strip needs.
+        if blocks <= s.gpu.max_cluster and 2 * blocks * ceil_div(strips.vectors, lanes) > s.gpu.multiprocessors:
+            break
         lanes //= 2
-    depth = min(power_of_two_above(ceil_div(down.extent, max(most // 2, 1))), max(threads // lanes, 1))
-    lanes = max(lanes, min(general.small_block // depth, power_of_two_above(vectors.extent)))
-    cluster = min(power_of_two_above(ceil_div(down.extent, depth * most)), s.gpu.max_cluster)
-    each = ceil_div(down.extent, depth * cluster)
+    depth = ceil_div(height, preferred)
+    depth = min(depth if lanes >= s.gpu.warp else power_of_two_above(depth), max(threads // lanes, 1))
+    block = general.medium_block if is_roomy else general.small_block
+    lanes = max(lanes, min(power_of_two_below(block // depth), power_of_two_above(strips.vectors)))
+    spare = power_of_two_below(s.gpu.multiprocessors // ceil_div(strips.vectors, lanes))  # For each strip.
+    cluster = max(ceil_div(height, depth * most), min(height // (depth * preferred), spare))
+    cluster = min(power_of_two_above(cluster), s.gpu.max_cluster)
+    each = ceil_div(height, depth * cluster)
     if each <= most:
-        if down.extent == each * cluster * depth:
+        if height == each * cluster * depth:
             s.specialize(down)
-        cover(s, down, ("unroll", each), ("cluster", cluster), ("thread", depth), tight=cluster > 1)
+        cover(s, down, ("unroll", each), ("cluster", cluster), ("thread", depth), tight=True)
         if each * vector > general.bytes_in_flight:
             s.magic_zero("values")
+        for load in big:
+            if not load.is_store:
+                s.stage(load, "registers")
     else:
         peel(s, down, ("cluster", cluster), ("unroll", max(most // 2, 1)), ("thread", depth))
-    return [peel(s, vectors, ("thread", lanes))]
+    strips.bind_lanes(lanes)

@@ -44,8 +44,8 @@ def share_among_blocks(s: Schedule, steps: Axis, results: int, slots: int, step_
     # Long-lived blocks drift apart, which slows the memory down if it both reads and writes.
     if not fills_the_gpu or (stores and short_lived * results >= tuning.many_waves * slots):
         blocks = max(short_lived, blocks)
-    blocks = min(blocks, steps.extent // 2)
-    if blocks <= 1:
+    blocks = min(blocks, steps.extent)
+    if blocks <= 1 or steps.extent - ceil_div(steps.extent, blocks) < tuning.sharing_steps:
         return 1
     blocks = ceil_div(steps.extent, ceil_div(steps.extent, blocks))  # No block needs to be idle.
     walk, spread = s.split(steps, blocks, fixed=False)

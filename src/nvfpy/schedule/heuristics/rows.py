@@ -12,10 +12,11 @@ from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, l
 from nvfpy.schedule.heuristics.moves import cover, give, join_seamless, merged, peel, transpose_uncoalesced
 from nvfpy.schedule.heuristics.occupancy import blocks_that_fit, prefetch, share_among_blocks
 from nvfpy.schedule.heuristics.plain import in_runs
+from nvfpy.schedule.heuristics.row_shapes import Rows, long_row_shape
 from nvfpy.schedule.heuristics.short_rows import interleaved_rows, short_odd_rows
 from nvfpy.schedule.heuristics.vectors import vectors_along
-from nvfpy.schedule.heuristics.work import fills_gpu, is_light, is_worth_tailoring, keeps_rows, rows_wait
-from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
+from nvfpy.schedule.heuristics.work import fills_gpu, is_light, is_worth_tailoring, keeps_rows, loads_at_once, rows_wait
+from nvfpy.schedule.rounding import ceil_div, power_of_two_above, power_of_two_below
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 
@@ -66,18 +67,17 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     tuning, general = s.gpu.tuning.rows, s.gpu.tuning.general
     loads = [access for access in big if not access.is_store]
     vector = max(width * load_bytes(loads), REGISTER_BYTES * len(loads), 1)  # Bytes. A narrow scalar takes a register.
-    waits, elements = rows_wait(s), count * row.extent * width
-    preferred = clamp(general.bytes_in_flight // vector, 1, general.max_unroll)  # Vectors for each thread.
+    waits, work = rows_wait(s), Rows(count, row.extent, width, vector)
+    is_roomy, tailored = fills_gpu(s, work.elements), is_worth_tailoring(s, work.elements)
+    preferred = loads_at_once(s, work.elements, width, vector, general.max_unroll)
     others = [load.stride(row) for load in s.loads if load not in loads]
     is_lean, has_weights = is_light(s) and all(step == 0 for step in others), any(others)
     is_plain = all(load.stride(row) == width for load in loads) and width * big[0].dtype.itemsize == VECTOR_BYTES
-    tailored = is_worth_tailoring(s, elements)
     # For a row just over a power of two, each thread takes a quarter more rather than the threads doubling.
-    threads = power_of_two_above(ceil_div(row.extent, preferred + preferred // 4 * tailored))
-    threads = clamp(threads, min(general.min_lanes, power_of_two_below(row.extent)), general.large_block)
-    cluster = 1
-    if waits and threads > general.medium_block:
-        cluster, threads = _blocks_for(s, ceil_div(row.extent, max(general.kept_bytes // vector, 1)), tailored)
+    threads = power_of_two_above(ceil_div(row.extent, preferred + preferred // 4 * is_roomy))
+    cluster, threads = 1, max(threads, min(general.min_lanes, power_of_two_below(row.extent)))
+    if threads > general.medium_block:
+        cluster, threads = long_row_shape(s, work)
     elif waits and tailored and is_ragged and threads >= s.gpu.warp and 2 * preferred * vector <= general.kept_bytes:
         threads //= 2  # The steps with an edge cost more, so each thread takes more of the others.
     each = ceil_div(row.extent, cluster * threads)
@@ -89,61 +89,45 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
         crowded = tailored and cluster > 1 and is_modest and threads <= general.medium_block
         is_whole = row.extent == each * cluster * threads and each * width > 2 * tuning.unpacked
         in_shared = not fits_registers or (crowded and is_whole and not (is_lean or is_ragged or has_weights))
-        each = _cover_row(s, row, each, preferred, cluster, threads, tailored, in_shared)
-        for load in loads:
-            s.stage(load, "shared" if in_shared and load.is_plain else "registers")
-        if each * width > tuning.unpacked:
+        each = _cover_row(s, row, work, cluster, threads, in_shared)
+        is_packed = each * width > tuning.unpacked
+        for load in loads if is_packed else s.loads:  # A mask that is kept spares computing the row again.
+            s.stage(load, "shared" if in_shared and load.is_plain and load in loads else "registers")
+        if is_packed:
             s.magic_zero("values")
         if tailored and cluster > 1 and is_lean and is_plain:  # Else addresses take registers too.
             spare = tuning.spare_registers + tuning.edge_registers * (is_ragged or not s.gpu.has_lean_code)
             s.resident(blocks_that_fit(s, max(each * vector, general.kept_bytes) // REGISTER_BYTES + spare))
-    elif is_modest and each < 2 * preferred and (count > 1 or threads < s.gpu.warp):
-        each = _cover_row(s, row, each, preferred, cluster, threads, tailored)
+    elif is_modest and each <= 2 * general.max_unroll:
+        each = _cover_row(s, row, work, cluster, threads)
     else:
-        _stream_row(s, row, preferred, cluster, count, vector)
+        _stream_row(s, row, work, preferred, cluster)
         if width > tuning.max_welford_width and not is_ragged and any(each.name == "welford" for each in s.reductions):
             s.factor(next(axis for axis in s.axes if axis.role == "vector"))
         return 1
     rows_at_once = power_of_two_below(min(general.bytes_in_flight // 2 // (each * vector), general.max_unroll))
-    return rows_at_once if fills_gpu(s, elements) and threads < s.gpu.warp else 1
+    return rows_at_once if is_roomy and threads < s.gpu.warp else 1
 
 
-def _stream_row(s: Schedule, row: Axis, unroll: int, cluster: int, count: int, vector: int) -> None:
+def _stream_row(s: Schedule, row: Axis, work: Rows, unroll: int, cluster: int) -> None:
     # A row that is read twice should still be in L2. One full block on each multiprocessor keeps fewer rows under way.
     is_alone = rows_wait(s) and cluster > 1 and is_light(s) and s.gpu.threads_per_sm >= 2 * MAX_THREADS
-    threads = MAX_THREADS if is_alone else s.gpu.tuning.general.large_block
+    general, is_large = s.gpu.tuning.general, rows_wait(s) or is_worth_tailoring(s, work.elements)
+    threads = MAX_THREADS if is_alone else general.large_block if is_large else general.medium_block
     steps = peel(s, row, ("unroll", unroll), ("cluster", cluster), ("thread", threads))
     if is_alone:
         s.resident(1)
     elif not rows_wait(s):
         slots = s.gpu.multiprocessors * (s.gpu.threads_per_sm // 2 // threads)
-        share_among_blocks(s, steps, count, slots, unroll * threads * vector)
+        share_among_blocks(s, steps, work.count, slots, unroll * threads * work.vector_bytes)
 
 
-def _blocks_for(s: Schedule, lanes: int, tailored: bool) -> tuple[int, int]:
-    """The cluster size and block size for a row that needs `lanes` threads. Smaller blocks overlap better."""
-    medium, large = s.gpu.tuning.general.medium_block, s.gpu.tuning.general.large_block
-    stays_whole = lanes <= large and (not tailored or lanes > s.gpu.tuning.rows.nearly_full * large)
-    cluster = 1 if stays_whole else min(ceil_div(lanes, medium), s.gpu.max_cluster)
-    threads = ceil_div(lanes, cluster)
-    if not tailored:
-        return cluster, clamp(power_of_two_above(threads), medium, large)
-    if medium < threads <= medium + s.gpu.warp:  # With one more warp, one block fewer would be resident.
-        return cluster, medium
-    return cluster, min(ceil_div(threads, s.gpu.warp) * s.gpu.warp, large)
-
-
-def _cover_row(
-    s: Schedule, row: Axis, each: int, preferred: int, cluster: int, threads: int, tailored: bool, tiled: bool = False
-) -> int:
+def _cover_row(s: Schedule, row: Axis, work: Rows, cluster: int, threads: int, tiled: bool = False) -> int:
     """Unroll a whole row. Returns the vectors for each thread, rounded up if one kernel should serve many lengths."""
-    tight = each > preferred or tailored
-    if tailored and row.extent == each * cluster * threads:
+    each, tight = ceil_div(row.extent, cluster * threads), fills_gpu(s, work.elements)
+    if is_worth_tailoring(s, work.elements) and row.extent == each * cluster * threads:
         s.specialize(row)
-    elif threads >= s.gpu.warp:
-        each = max(each, preferred)
-    elif not tight:
-        each = min(power_of_two_above(each), preferred)
+    each = each if tight else power_of_two_above(each)
     outer = [("unroll", each), ("cluster", cluster)]
     cover(s, row, *(reversed(outer) if tiled else outer), ("thread", threads), tight=tight)
     return each

@@ -79,7 +79,7 @@ def _persist(s: Schedule, steps: Axis, cluster: int, registers: int) -> Axis:
     """Share the steps among as many blocks as are resident. Returns the axis of each block's loop."""
     resident = blocks_that_fit(s, registers)
     most = max(clusters_that_fit(s, resident, cluster) // extent_of(s, "block"), 1)
-    blocks = clamp(steps.extent // s.gpu.tuning.persistent.min_steps, 1, most)
+    blocks = min(steps.extent, most)
     if blocks > 1:
         steps, spread = s.split(steps, blocks, fixed=False)
         s.bind(spread, "block")

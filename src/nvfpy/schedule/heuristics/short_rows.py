@@ -4,9 +4,11 @@ Usually a block's rows are one contiguous run. Wide accesses copy that run throu
 takes its own elements from there.
 """
 
+from collections import Counter
 from math import gcd
+from typing import NamedTuple
 
-from nvfpy.gpu import BANK_BYTES, LINE_BYTES, VECTOR_BYTES
+from nvfpy.gpu import BANK_BYTES, BANKS, LINE_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import along, by_stride, extent, is_seamless, load_bytes, serial_axis
 from nvfpy.schedule.heuristics.moves import merged, order_threads_like, peel
 from nvfpy.schedule.heuristics.occupancy import block_slots, prefetch, share_among_blocks
@@ -24,13 +26,16 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         suits = not waits and is_worth_tailoring(s, elements) and extent([all_rows, inner]) >= tuning.min_step_elements
         suits = suits and inner.extent < tuning.max_length and are_odd_runs(s, all_rows, inner, big, VECTOR_BYTES)
     else:
-        fewest = tuning.min_elements if inner.extent <= tuning.row_per_lane else tuning.min_elements_by_warp
-        suits = inner.extent <= (tuning.max_length if waits else tuning.row_per_lane) and elements >= fewest
-        suits = suits and are_odd_runs(s, all_rows, inner, big)
+        is_large, is_short = fills_gpu(s, elements), inner.extent <= tuning.row_per_lane
+        suits = elements >= tuning.min_elements if is_short else is_large and waits
+        suits = suits and inner.extent <= tuning.max_length
+        # Half-width vectors are no match for a tile that needs no more than shuffles.
+        is_shuffled = is_large and is_short and _lanes_along(s, inner, big)
+        suits = suits and are_odd_runs(s, all_rows, inner, big, VECTOR_BYTES if is_shuffled else VECTOR_BYTES // 2)
     if not suits:
         return False
-    _, at_once, each, _ = _tile_for(s, inner, big)
-    tile_bytes = at_once * each * inner.extent * sum(access.dtype.itemsize for access in big)
+    shape = _tile_for(s, inner, big)
+    tile_bytes = shape.at_once * shape.each * inner.extent * sum(access.dtype.itemsize for access in big)
     if tile_bytes > s.gpu.shared_bytes // (tuning.min_looped_tiles if outer else tuning.min_tiles):
         return False
     segments = merged(s, outer)
@@ -42,8 +47,11 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         if s.loads_ahead(walk):
             s.rotate(walk)
         s.alternate(walk)
-    elif waits and is_worth_tailoring(s, elements):
-        prefetch(s, big)
+    elif waits:
+        for load in (load for load in s.loads if load not in big):  # Else each sweep would load a mask anew.
+            s.stage(load, "registers")
+        if is_worth_tailoring(s, elements):
+            prefetch(s, big)
     return True
 
 
@@ -82,36 +90,67 @@ def are_odd_runs(s: Schedule, all_rows: Axis, row: Axis, big: list[Access], belo
     return contiguous and widest < below and len(big) <= s.gpu.tuning.general.max_staged
 
 
-def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> Axis:
-    """Stage tiles of whole rows in shared memory. Returns the axis that counts tiles.
+class _Tile(NamedTuple):
+    sharing: int  # Threads that share a row,
+    in_warp: bool  # which are neighbouring lanes, or else in different warps.
+    at_once: int  # Rows that a block's threads take at once.
+    each: int  # Rows of each thread,
+    neighbours: int  # and how many of those are neighbours.
 
-    To spare bank conflicts, the lanes of a warp take one row together, or rows an odd number of whole words apart.
-    """
-    row_per_warp = row.extent > s.gpu.tuning.short_rows.row_per_lane
-    sharing, at_once, each, neighbours = _tile_for(s, row, big)
+
+def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Access]) -> Axis:
+    """Stage tiles of whole rows in shared memory. Returns the axis that counts tiles."""
+    shape = _tile_for(s, row, big)
     s.specialize(row)
-    s.unroll(peel(s, row, ("thread", sharing)))
-    tiles, tile = s.split(all_rows, at_once * each)
-    s.unroll(peel(s, tile, ("thread", at_once), ("unroll", neighbours)))
+    s.unroll(peel(s, row, ("thread", shape.sharing)))
+    tiles, tile = s.split(all_rows, shape.at_once * shape.each)
+    s.unroll(peel(s, tile, ("thread", shape.at_once), ("unroll", shape.neighbours)))
     counts_rows = tiles.along
-    s.reorder(*sorted(s.axes, key=lambda axis: (axis.along == counts_rows) != row_per_warp))
+    s.reorder(*sorted(s.axes, key=lambda axis: (axis.along == counts_rows) != shape.in_warp))
     for access in big:
         s.stage(access, "shared")
     return tiles
 
 
-def _tile_for(s: Schedule, row: Axis, big: list[Access]) -> tuple[int, int, int, int]:
-    """A tile's shape, as four counts.
+def _tile_for(s: Schedule, row: Axis, big: list[Access]) -> _Tile:
+    """Neighbouring lanes share a row if they can without bank conflicts, since they combine it by shuffles alone.
 
-    They are the threads that share a row, the rows that a block's threads take at once, the rows of each thread, and
-    how many of those are neighbours.
+    Otherwise they take different rows, an odd number of whole words apart.
     """
     tuning, general = s.gpu.tuning.short_rows, s.gpu.tuning.general
-    row_per_warp = row.extent > tuning.row_per_lane
-    neighbours = 1 if row_per_warp else BANK_BYTES // gcd(BANK_BYTES, row.extent * big[0].dtype.itemsize)
-    sharing = s.gpu.warp if row_per_warp else power_of_two_above(ceil_div(row.extent, tuning.elements))
-    whole_vectors = VECTOR_BYTES // min(access.dtype.itemsize for access in big)
-    at_once = max(general.small_block // sharing, whole_vectors if row_per_warp else s.gpu.warp)
+    itemsize = big[0].dtype.itemsize
+    sharing = _lanes_along(s, row, big)
+    if in_warp := sharing > 0:
+        fewest, neighbours = VECTOR_BYTES // min(access.dtype.itemsize for access in big), 1
+    else:
+        elements = tuning.reduced_bytes // load_bytes(big) if _is_plain_row(s, row) and not rows_wait(s) else 0
+        sharing = power_of_two_above(ceil_div(row.extent, max(elements, tuning.elements)))
+        fewest, neighbours = s.gpu.warp, BANK_BYTES // gcd(BANK_BYTES, row.extent * itemsize)
     row_bytes = ceil_div(row.extent, sharing) * load_bytes(big)  # Of one thread.
     each = max(power_of_two_below(general.bytes_in_flight // row_bytes), neighbours)
-    return sharing, at_once, each, neighbours
+    return _Tile(sharing, in_warp, max(general.small_block // sharing, fewest), each, neighbours)
+
+
+def _is_plain_row(s: Schedule, row: Axis) -> bool:
+    """Whether all reductions run along this axis alone, and none is a scan."""
+    return along(s) == [row] and all(each.along and not each.is_scan for each in s.reductions)
+
+
+def _lanes_along(s: Schedule, row: Axis, big: list[Access]) -> int:
+    """The fewest neighbouring lanes that can share a row without crowding the banks. 0 if lanes should not."""
+    tuning, warp, itemsize = s.gpu.tuning.short_rows, s.gpu.warp, big[0].dtype.itemsize
+    if _is_plain_row(s, row) and rows_wait(s):
+        most = min(s.gpu.tuning.general.bytes_in_flight // load_bytes(big), tuning.max_elements)
+        lanes = min(power_of_two_above(ceil_div(row.extent, max(most, 1))), warp)
+        while 1 < lanes <= warp and row.extent >= lanes * tuning.min_lane_elements:
+            if _bank_conflicts(warp, lanes, row.extent, itemsize) <= tuning.max_conflicts:
+                return lanes
+            lanes *= 2
+    return warp if row.extent > tuning.row_per_lane else 0
+
+
+def _bank_conflicts(warp: int, lanes: int, length: int, itemsize: int) -> float:
+    """How many times as long a warp takes to read a tile, with so many lanes along each row, as without conflicts."""
+    offsets = [(lane // lanes * length + lane % lanes) * itemsize for lane in range(warp)]
+    words = {(offset + byte) // BANK_BYTES for offset in offsets for byte in range(itemsize)}
+    return max(Counter(word % BANKS for word in words).values()) / ceil_div(len(words), BANKS)

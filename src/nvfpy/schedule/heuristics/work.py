@@ -1,5 +1,6 @@
 """Questions about how much work a stage is, and whether its rows are used twice."""
 
+from nvfpy.schedule.rounding import clamp
 from nvfpy.schedule.schedule import Schedule
 
 
@@ -28,3 +29,10 @@ def rows_wait(s: Schedule) -> bool:
 def keeps_rows(s: Schedule) -> bool:
     """Whether blocks load whole rows at once, and then load nothing until they have finished them."""
     return rows_wait(s) and all(axis.role != "serial" for axis in s.axes)
+
+
+def loads_at_once(s: Schedule, elements: int, width: int, vector_bytes: int, most: int) -> int:
+    """The vectors that each thread should take in one step. A stage that cannot fill the GPU needs threads instead."""
+    general = s.gpu.tuning.general
+    most = most if fills_gpu(s, elements) else min(most, general.few_elements // width)
+    return clamp(general.bytes_in_flight // vector_bytes, 1, most)
