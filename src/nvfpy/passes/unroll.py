@@ -118,11 +118,11 @@ def _peel_edges(tuning: Passes, loop: Statement) -> list[Statement] | None:
     return [steps_from(first, end - first) for first, end in ((0, start), (start, stop), (stop, steps)) if end > first]
 
 
-def _most_warps_diverge(guard: Expr, warp: int) -> bool:
-    """Whether the row is no wider than two warps, so that every warp has an edge, and would take both paths."""
+def _spans_at_most(lanes: int, guard: Expr) -> bool:
+    """Whether the row that a guard ends is no wider than this."""
     room = algebra.margin(guard)
     spans = [algebra.bounds(term)[1] for term, _ in algebra.terms_of(room)[0]] if room is not None else []
-    return max((span for span in spans if span < inf), default=inf) < 2 * warp
+    return max((span for span in spans if span < inf), default=inf) < lanes
 
 
 def _split(gpu: Gpu, loop: Statement) -> Statement | None:
@@ -143,7 +143,9 @@ def _split(gpu: Gpu, loop: Statement) -> Statement | None:
                 ends = (ZERO, loop.extent - 1)[::step]
                 worst[guard], best[guard] = (substitute(guard, {loop.index: end}) for end in ends)
     only_computes = all(isinstance(each, Assign) for each in loop.body)
-    if not worst or (only_computes and all(_most_warps_diverge(guard, gpu.warp) for guard in worst)):
+    # A warp with an edge takes both paths. Where half of them have one, that pays only for a cheap body.
+    lanes = gpu.warp * (1 if len(loop.body) <= gpu.tuning.passes.cheap_statements else 2)
+    if not worst or (only_computes and all(_spans_at_most(lanes, guard) for guard in worst)):
         return None
     unguarded = tuple(without_guards(statement, worst) for statement in loop.body)
     lasting = [each for each in loop.body if not (isinstance(each, Assign) and isinstance(each.target, Var))]

@@ -48,6 +48,7 @@ class Occupancy(NamedTuple):
     full_when_storing: float = 0.85  # and with loads and stores.
     sharing_steps: int = 3  # Of a block's loop. Blocks that share a reduction take as long as these to finish it.
     many_waves: int = 6  # From here on, a partial last wave costs less than long-lived blocks that drift apart.
+    uncached_bytes: int = 32 << 20  # Of loads. Fewer may be in the L2 cache already, and are not prefetched.
     prefetch_bytes: int = 4 << 20  # About two microseconds of reading. At four times this, lines are evicted unused.
     min_prefetch_l2: int = 32 << 20  # A smaller L2 cache cannot spare the room.
 

@@ -18,6 +18,7 @@ class Passes(NamedTuple):
 
     # unroll
     few_steps: int = 3  # A loop this short is peeled even if no step loses all guards, since each keeps only its own.
+    cheap_statements: int = 2  # A cast and an accumulation, which cost less than their guard.
     min_skipped: int = 8  # Steps of a guarded loop, from which threads that are wholly past the edge branch around it.
     narrow_bytes: int = 2  # Wider quotients take long enough to store that the branch in each division is hidden.
     elements_per_divisor: int = 8  # Fewer do not pay for the second copy of the loop that a shared test needs.

@@ -36,6 +36,7 @@ class Rows(NamedTuple):
     spare_registers: int = 16  # That a light body needs beside the row itself,
     edge_registers: int = 8  # and more if the row is ragged, or the GPU is not a Hopper.
     spare_shared_bytes: int = 4096  # For the reduction's exchange, beside a row that is kept in shared memory.
+    max_padded: int = 4  # Up to so many vectors for each thread, a small stage's idle steps cost less than a compile.
     max_welford_width: int = 4  # Wider vectors get an accumulator for each element, and those share one count.
     gathered_length: int = 1 << 12  # Rows this long, whose elements are all gathered, get a warp each,
     gathered_rows_per_sm: int = 32  # if that gives each multiprocessor this many warps,
@@ -56,12 +57,12 @@ class RowTimes(NamedTuple):
 
 class ShortRows(NamedTuple):
     row_per_lane: int = 128  # Up to this length, the lanes of a warp may take different rows,
-    elements: int = 16  # with so many elements of a row for each thread,
-    reduced_bytes: int = 128  # or so many bytes, if the row is not needed again.
+    elements: int = 16  # with so many elements of a row for each thread.
+    whole_row_bytes: int = 80  # One thread reads a row this short, if it is not needed again, in wide pieces.
     max_length: int = 512  # Misaligned rows shorter than this are mostly edge.
-    min_lane_elements: int = 6  # For each of the lanes that share a row, to outweigh their shuffles,
-    max_elements: int = 32  # and the most that stay in its registers.
-    max_conflicts: int = 2  # Bank conflicts of up to so many ways hide behind the arithmetic.
+    max_elements: int = 32  # For each of the lanes that share a row, so that they stay in its registers.
+    shuffle_cost: int = 16  # What a row costs each of those lanes beside its elements, in accesses to the tile,
+    exchange_cost: int = 32  # and each thread, if they are in different warps.
     state_bytes: int = 8  # The most for each column's accumulators, of which a thread keeps many.
     min_elements: int = 1 << 16  # Each row length needs a kernel of its own, which smaller stages do not repay.
     min_step_elements: int = 1 << 14  # In each step of a loop over segments, to fill several tiles.

@@ -3,6 +3,8 @@
 If the results are needed again, a block or a cluster keeps a strip of whole columns in its registers.
 """
 
+from math import isqrt
+
 from nvfpy.gpu import LINE_BYTES, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import (
     across,
@@ -25,7 +27,14 @@ from nvfpy.schedule.heuristics.vectors import (
     natural_width,
     vector_width,
 )
-from nvfpy.schedule.heuristics.work import fills_gpu, is_worth_tailoring, keeps_rows, loads_at_once, rows_wait
+from nvfpy.schedule.heuristics.work import (
+    fills_gpu,
+    is_worth_tailoring,
+    keeps_rows,
+    loads_at_once,
+    outgrows_cache,
+    rows_wait,
+)
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -53,7 +62,7 @@ def columns(s: Schedule) -> bool:
     is_tall = down.extent >= partials * ratio // sum(access.dtype.itemsize for access in big)
     if is_cyclic := is_tall and not (outer or waits) and can_distribute(s, down, inner, main, original, width):
         down, inner = distribute_cyclically(s, down, inner, main, width)
-    narrow_strip = 0 if is_cyclic else _narrow_strip(s, big, extent([*outer, inner]), down.extent)
+    narrow_strip = 0 if is_cyclic else _narrow_strip(s, big, outer, inner, down)
     if not is_cyclic:
         width = _usable_width(big, inner, min(width, ceil_div(narrow_strip, tuning.min_lanes) or width))
     is_realigned = not is_cyclic and big[0].alignment(inner) < width
@@ -65,20 +74,21 @@ def columns(s: Schedule) -> bool:
     else:
         _stream(s, strips, down, big, is_realigned)
     strips.bind_blocks()
-    if keeps_rows(s) and is_worth_tailoring(s, extent(original)):
+    if keeps_rows(s) and outgrows_cache(s, extent(original), big):
         prefetch(s, big)
     return True
 
 
-def _narrow_strip(s: Schedule, big: list[Access], columns: int, height: int) -> int:
+def _narrow_strip(s: Schedule, big: list[Access], outer: list[Axis], inner: Axis, down: Axis) -> int:
     """The columns of a strip that is narrow enough to give each multiprocessor one, if such strips pay. Else 0.
 
     They spare blocks from sharing a column, but they must span a sector, and so may be too few.
     """
-    tuning, itemsize = s.gpu.tuning.columns, big[0].dtype.itemsize
+    tuning, itemsize, columns = s.gpu.tuning.columns, big[0].dtype.itemsize, extent([*outer, inner])
     strip = max(power_of_two_above(ceil_div(columns, s.gpu.multiprocessors)), SECTOR_BYTES // itemsize)
-    column_bytes = height * sum(access.dtype.itemsize for access in big)
-    alone, shared = strip * column_bytes, columns * column_bytes // s.gpu.multiprocessors
+    column_bytes = down.extent * sum(access.dtype.itemsize for access in big)
+    straddled = SECTOR_BYTES // itemsize * (big[0].alignment(inner) * itemsize < VECTOR_BYTES)
+    alone, shared = (strip + straddled) * column_bytes, columns * column_bytes // s.gpu.multiprocessors
     is_cached = columns * column_bytes < tuning.large_bytes and strip * itemsize <= tuning.narrow_strip_bytes
     return strip if is_cached and (rows_wait(s) or alone <= shared + tuning.sharing_bytes) else 0
 
@@ -133,7 +143,7 @@ def _stream(s: Schedule, strips: Strips, down: Axis, big: list[Access], is_reali
     steps = ceil_div(down.extent, unroll)
     # Threads share a column only as far as it takes to fill the GPU, and to keep their loops short.
     filling = s.gpu.multiprocessors * general.large_block * (1 + is_large) // (phases * strips.vectors)
-    depth = max(power_of_two_below(filling), power_of_two_above(steps // tuning.few_steps))
+    depth = max(power_of_two_below(filling), power_of_two_above(2 * steps // tuning.few_steps))
     depth = min(depth, power_of_two_above(steps))
     if is_whole := strips.in_a_row <= 2 * s.gpu.warp and depth * strips.in_a_row > general.medium_block:
         lanes = strips.in_a_row  # One strip, so that loads are contiguous from row to row.
@@ -156,7 +166,10 @@ def _share_columns(s: Schedule, walk: Axis, results: int, lanes: int, step_bytes
     cost = tuning.welford_cost if is_large and is_costly else 1
     most = max(tuning.last_block_bytes // (lanes * state_bytes * cost), 1)  # Blocks whose states the last can combine.
     if not is_large:  # A second launch costs more than more blocks gain, and so do more exchanges of costly states.
-        slots = min(slots // (1 + is_costly), most * results)
+        # More blocks shorten each one's loop, but lengthen that in which the last block gathers their states.
+        passes = s.gpu.tuning.passes
+        at_once = clamp(passes.fetch_registers * REGISTER_BYTES // state_bytes, 1, passes.states_in_flight)
+        slots = min(slots // (1 + is_costly), min(most, isqrt(walk.extent * at_once * s.threads // lanes)) * results)
     slots = min(slots, results * max(walk.extent * step_bytes // (lanes * state_bytes * tuning.read_per_state), 1))
     if share_among_blocks(s, walk, results, slots, step_bytes) > most:
         s.across_blocks("second_kernel")
@@ -168,7 +181,8 @@ def _keep_strips(s: Schedule, strips: Strips, down: Axis, big: list[Access]) -> 
     main_bytes, vector = strips.width * big[0].dtype.itemsize, max(strips.width * load_bytes(big), REGISTER_BYTES)
     elements, height = extent(s.axes), down.extent
     is_roomy, most = fills_gpu(s, elements), max(general.kept_bytes // vector, 1)  # Vectors for each thread.
-    preferred = min(most, general.max_unroll if is_roomy else ceil_div(general.few_elements, strips.width))
+    share = max(elements // (s.gpu.multiprocessors * general.large_block), general.few_elements)  # Of a thread.
+    preferred = min(ceil_div(share, strips.width), general.max_unroll, most)
     # Wide strips suit the memory, above all if they start within sectors. Narrow ones give a small array more blocks.
     lines, widest = 1, s.gpu.warp
     if is_worth_tailoring(s, elements * tuning.wide_strip_discount):

@@ -11,16 +11,16 @@ from nvfpy.schedule.schedule import Schedule
 
 
 class Rows(NamedTuple):
-    """`count` rows, each of `length` vectors of `width` elements, whose loads take `vector_bytes` of registers."""
+    """A `number` of rows of `length` vectors of `width` elements, whose loads take `vector_bytes` of registers."""
 
-    count: int
+    number: int
     length: int
     width: int
     vector_bytes: int
 
     @property
     def elements(self) -> int:
-        return self.count * self.length * self.width
+        return self.number * self.length * self.width
 
 
 def long_row_shape(s: Schedule, rows: Rows) -> tuple[int, int]:
@@ -38,8 +38,9 @@ def long_row_shape(s: Schedule, rows: Rows) -> tuple[int, int]:
             else:
                 sizes = [max(power_of_two_above(threads), general.medium_block)]
             shapes += [(cluster, clamp(size, warp, general.large_block)) for size in sizes]
-    # One more vector for each thread may spare a block the warp that would leave room for one block fewer.
-    fitting = [shape for shape in shapes if shape[0] * shape[1] * (most + most // 8) >= rows.length]
+    # One more vector for each thread may spare a medium block the warp that would leave room for one block fewer.
+    room = {shape: most + most // 8 * (shape[1] == general.medium_block) for shape in shapes}
+    fitting = [shape for shape, each in room.items() if shape[0] * shape[1] * each >= rows.length]
     return min(fitting, key=lambda shape: _cycles(s, rows, *shape), default=(largest_cluster, general.large_block))
 
 
@@ -51,7 +52,7 @@ def _cycles(s: Schedule, rows: Rows, cluster: int, threads: int) -> float:
     tuning, warps = s.gpu.tuning.row_times, threads // s.gpu.warp
     each = ceil_div(rows.length, cluster * threads)
     resident = max(warps_that_fit(s, each * rows.vector_bytes // REGISTER_BYTES + tuning.registers) // warps, 1)
-    blocks = ceil(rows.count * cluster / s.gpu.multiprocessors)
+    blocks = ceil(rows.number * cluster / s.gpu.multiprocessors)
     wait = tuning.wait * (1 + tuning.lockstep / resident) * (tuning.cluster_wait if cluster > 1 else 1)
     instructions = each * rows.width * (s.cost + tuning.per_element) + tuning.per_reduction * len(s.reductions)
     issue = blocks * warps * instructions / PARTITIONS_PER_SM

@@ -7,7 +7,7 @@ blocks as it takes to fill the GPU.
 
 from __future__ import annotations
 
-from nvfpy.gpu import MAX_THREADS, REGISTER_BYTES, VECTOR_BYTES
+from nvfpy.gpu import LINE_BYTES, MAX_THREADS, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, load_bytes, streams
 from nvfpy.schedule.heuristics.moves import cover, give, join_seamless, merged, peel, transpose_uncoalesced
 from nvfpy.schedule.heuristics.occupancy import blocks_that_fit, prefetch, share_among_blocks
@@ -15,7 +15,15 @@ from nvfpy.schedule.heuristics.plain import in_runs
 from nvfpy.schedule.heuristics.row_shapes import Rows, long_row_shape
 from nvfpy.schedule.heuristics.short_rows import interleaved_rows, short_odd_rows
 from nvfpy.schedule.heuristics.vectors import vectors_along
-from nvfpy.schedule.heuristics.work import fills_gpu, is_light, is_worth_tailoring, keeps_rows, loads_at_once, rows_wait
+from nvfpy.schedule.heuristics.work import (
+    fills_gpu,
+    is_light,
+    is_worth_tailoring,
+    keeps_rows,
+    loads_at_once,
+    outgrows_cache,
+    rows_wait,
+)
 from nvfpy.schedule.rounding import ceil_div, power_of_two_above, power_of_two_below
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -43,13 +51,13 @@ def rows(s: Schedule) -> bool:
     else:
         vectors, width = vectors_along(s, inner, big, original)
         is_ragged = vectors.extent * width > inner.extent
-        unroll = _spread_row(s, s.merge(*outer, vectors), width, big, extent([all_rows]), is_ragged)
+        unroll = _spread_row(s, s.merge(*outer, vectors), width, big, all_rows, is_ragged)
     side_by_side = max(s.gpu.tuning.general.small_block // s.threads, 1)
     give(s, peel(s, all_rows, ("unroll", unroll), ("thread", side_by_side)), "block")
     s.reorder(*across(s), *along(s))
     transpose_uncoalesced(s, big[1:])
     # At ragged edges, prefetching costs as much as it gains.
-    if keeps_rows(s) and not is_ragged and is_worth_tailoring(s, extent(original)):
+    if keeps_rows(s) and not is_ragged and outgrows_cache(s, extent(original), big):
         prefetch(s, big)
     return True
 
@@ -62,12 +70,12 @@ def _gathers_many_long_rows(s: Schedule, big: list[Access], all_rows: Axis | Non
     return is_many and row.extent >= tuning.gathered_length and not rows_wait(s) and not is_dense
 
 
-def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: int, is_ragged: bool) -> int:
+def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], all_rows: Axis | None, is_ragged: bool) -> int:
     """Spread a row's vectors over threads and blocks. Returns how many rows a thread should take at once."""
     tuning, general = s.gpu.tuning.rows, s.gpu.tuning.general
     loads = [access for access in big if not access.is_store]
     vector = max(width * load_bytes(loads), REGISTER_BYTES * len(loads), 1)  # Bytes. A narrow scalar takes a register.
-    waits, work = rows_wait(s), Rows(count, row.extent, width, vector)
+    waits, work = rows_wait(s), Rows(extent([all_rows]), row.extent, width, vector)
     is_roomy, tailored = fills_gpu(s, work.elements), is_worth_tailoring(s, work.elements)
     preferred = loads_at_once(s, work.elements, width, vector, general.max_unroll)
     others = [load.stride(row) for load in s.loads if load not in loads]
@@ -75,7 +83,7 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     is_plain = all(load.stride(row) == width for load in loads) and width * big[0].dtype.itemsize == VECTOR_BYTES
     # For a row just over a power of two, each thread takes a quarter more rather than the threads doubling.
     threads = power_of_two_above(ceil_div(row.extent, preferred + preferred // 4 * is_roomy))
-    cluster, threads = 1, max(threads, min(general.min_lanes, power_of_two_below(row.extent)))
+    cluster, threads = 1, max(threads, min(_fewest_lanes(s, all_rows, big), power_of_two_below(row.extent)))
     if threads > general.medium_block:
         cluster, threads = long_row_shape(s, work)
     elif waits and tailored and is_ragged and threads >= s.gpu.warp and 2 * preferred * vector <= general.kept_bytes:
@@ -109,6 +117,14 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], count: in
     return rows_at_once if is_roomy and threads < s.gpu.warp else 1
 
 
+def _fewest_lanes(s: Schedule, all_rows: Axis | None, big: list[Access]) -> int:
+    """Along a short row. Stores need whole lines, but the L1 cache joins loads that are at most a sector apart."""
+    if any(access.is_store for access in big) or rows_wait(s) or all_rows is None:
+        return s.gpu.tuning.general.min_lanes
+    pitch = max((load.spacing(all_rows) or LINE_BYTES) * load.dtype.itemsize for load in big)
+    return power_of_two_above(ceil_div(min(pitch, LINE_BYTES), SECTOR_BYTES))
+
+
 def _stream_row(s: Schedule, row: Axis, work: Rows, unroll: int, cluster: int) -> None:
     # A row that is read twice should still be in L2. One full block on each multiprocessor keeps fewer rows under way.
     is_alone = rows_wait(s) and cluster > 1 and is_light(s) and s.gpu.threads_per_sm >= 2 * MAX_THREADS
@@ -119,12 +135,13 @@ def _stream_row(s: Schedule, row: Axis, work: Rows, unroll: int, cluster: int) -
         s.resident(1)
     elif not rows_wait(s):
         slots = s.gpu.multiprocessors * (s.gpu.threads_per_sm // 2 // threads)
-        share_among_blocks(s, steps, work.count, slots, unroll * threads * work.vector_bytes)
+        share_among_blocks(s, steps, work.number, slots, unroll * threads * work.vector_bytes)
 
 
 def _cover_row(s: Schedule, row: Axis, work: Rows, cluster: int, threads: int, tiled: bool = False) -> int:
     """Unroll a whole row. Returns the vectors for each thread, rounded up if one kernel should serve many lengths."""
-    each, tight = ceil_div(row.extent, cluster * threads), fills_gpu(s, work.elements)
+    each = ceil_div(row.extent, cluster * threads)
+    tight = fills_gpu(s, work.elements) or each > s.gpu.tuning.rows.max_padded
     if is_worth_tailoring(s, work.elements) and row.extent == each * cluster * threads:
         s.specialize(row)
     each = each if tight else power_of_two_above(each)

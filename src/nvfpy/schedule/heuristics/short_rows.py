@@ -13,7 +13,7 @@ from nvfpy.schedule.heuristics.layout import along, by_stride, extent, is_seamle
 from nvfpy.schedule.heuristics.moves import merged, order_threads_like, peel
 from nvfpy.schedule.heuristics.occupancy import block_slots, prefetch, share_among_blocks
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
-from nvfpy.schedule.heuristics.work import fills_gpu, is_worth_tailoring, rows_wait
+from nvfpy.schedule.heuristics.work import fills_gpu, is_worth_tailoring, outgrows_cache, rows_wait
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -30,7 +30,7 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         suits = elements >= tuning.min_elements if is_short else is_large and waits
         suits = suits and inner.extent <= tuning.max_length
         # Half-width vectors are no match for a tile that needs no more than shuffles.
-        is_shuffled = is_large and is_short and _lanes_along(s, inner, big)
+        is_shuffled = is_large and is_short and _sharing(s, inner, big)[1]
         suits = suits and are_odd_runs(s, all_rows, inner, big, VECTOR_BYTES if is_shuffled else VECTOR_BYTES // 2)
     if not suits:
         return False
@@ -50,7 +50,7 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
     elif waits:
         for load in (load for load in s.loads if load not in big):  # Else each sweep would load a mask anew.
             s.stage(load, "registers")
-        if is_worth_tailoring(s, elements):
+        if outgrows_cache(s, elements, big):
             prefetch(s, big)
     return True
 
@@ -113,40 +113,38 @@ def through_shared_memory(s: Schedule, all_rows: Axis, row: Axis, big: list[Acce
 
 
 def _tile_for(s: Schedule, row: Axis, big: list[Access]) -> _Tile:
-    """Neighbouring lanes share a row if they can without bank conflicts, since they combine it by shuffles alone.
-
-    Otherwise they take different rows, an odd number of whole words apart.
-    """
-    tuning, general = s.gpu.tuning.short_rows, s.gpu.tuning.general
-    itemsize = big[0].dtype.itemsize
-    sharing = _lanes_along(s, row, big)
-    if in_warp := sharing > 0:
+    """Neighbouring lanes take one row together, or else rows that are an odd number of whole words apart."""
+    general, (sharing, in_warp) = s.gpu.tuning.general, _sharing(s, row, big)
+    if in_warp:
         fewest, neighbours = VECTOR_BYTES // min(access.dtype.itemsize for access in big), 1
     else:
-        elements = tuning.reduced_bytes // load_bytes(big) if _is_plain_row(s, row) and not rows_wait(s) else 0
-        sharing = power_of_two_above(ceil_div(row.extent, max(elements, tuning.elements)))
-        fewest, neighbours = s.gpu.warp, BANK_BYTES // gcd(BANK_BYTES, row.extent * itemsize)
+        fewest, neighbours = s.gpu.warp, BANK_BYTES // gcd(BANK_BYTES, row.extent * big[0].dtype.itemsize)
     row_bytes = ceil_div(row.extent, sharing) * load_bytes(big)  # Of one thread.
     each = max(power_of_two_below(general.bytes_in_flight // row_bytes), neighbours)
     return _Tile(sharing, in_warp, max(general.small_block // sharing, fewest), each, neighbours)
 
 
-def _is_plain_row(s: Schedule, row: Axis) -> bool:
-    """Whether all reductions run along this axis alone, and none is a scan."""
-    return along(s) == [row] and all(each.along and not each.is_scan for each in s.reductions)
+def _sharing(s: Schedule, row: Axis, big: list[Access]) -> tuple[int, bool]:
+    """How many threads share a row, and whether they are neighbouring lanes.
 
+    Those need only shuffles, but may crowd the banks. Both costs are counted in accesses to the tile for each element.
+    """
+    tuning, warp, length, itemsize = s.gpu.tuning.short_rows, s.gpu.warp, row.extent, big[0].dtype.itemsize
+    apart = power_of_two_above(ceil_div(length, tuning.elements))
+    usual = (warp, True) if length > tuning.row_per_lane else (apart, False)
+    if along(s) != [row] or any(each.is_scan or not each.along for each in s.reductions) or apart == 1:
+        return usual
+    if not rows_wait(s):
+        return (1, False) if length * load_bytes(big) <= tuning.whole_row_bytes else usual
 
-def _lanes_along(s: Schedule, row: Axis, big: list[Access]) -> int:
-    """The fewest neighbouring lanes that can share a row without crowding the banks. 0 if lanes should not."""
-    tuning, warp, itemsize = s.gpu.tuning.short_rows, s.gpu.warp, big[0].dtype.itemsize
-    if _is_plain_row(s, row) and rows_wait(s):
-        most = min(s.gpu.tuning.general.bytes_in_flight // load_bytes(big), tuning.max_elements)
-        lanes = min(power_of_two_above(ceil_div(row.extent, max(most, 1))), warp)
-        while 1 < lanes <= warp and row.extent >= lanes * tuning.min_lane_elements:
-            if _bank_conflicts(warp, lanes, row.extent, itemsize) <= tuning.max_conflicts:
-                return lanes
-            lanes *= 2
-    return warp if row.extent > tuning.row_per_lane else 0
+    def cost(choice: tuple[int, bool]) -> float:
+        threads, in_warp = choice
+        conflicts = _bank_conflicts(warp, threads, length, itemsize) if in_warp else 1 + (length % 2 == 0)
+        return conflicts + (tuning.shuffle_cost if in_warp else tuning.exchange_cost) / ceil_div(length, threads)
+
+    most = clamp(s.gpu.tuning.general.bytes_in_flight // load_bytes(big), 1, tuning.max_elements)
+    lanes = [1 << power for power in range(1, warp.bit_length()) if most << power >= length]
+    return min([usual, *((count, True) for count in lanes)], key=cost)
 
 
 def _bank_conflicts(warp: int, lanes: int, length: int, itemsize: int) -> float:

@@ -1,7 +1,7 @@
 """How the lanes and the blocks of a reduction down columns divide the columns, which may have several axes."""
 
-from nvfpy.gpu import SECTOR_BYTES
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, streams
+from nvfpy.gpu import REGISTER_BYTES, SECTOR_BYTES
+from nvfpy.schedule.heuristics.layout import across, along, extent, streams
 from nvfpy.schedule.heuristics.moves import order_threads_like, peel, transpose_uncoalesced
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above
 from nvfpy.schedule.schedule import Access, Axis, Schedule
@@ -14,10 +14,13 @@ class Strips:
     """
 
     def __init__(self, s: Schedule, outer: list[Axis], inner: Axis, width: int, big: list[Access]) -> None:
-        self._s, self._big, self._outer, self.width = s, big, list(outer), width
+        self._s, self._big, self._outer = s, big, list(outer)
         strided = [each for each in streams(s, s.gpu.tuning.columns.crossing_repeats) if each.spacing(inner) > 1]
         self._crossing = [each for each in strided if 1 in map(each.stride, s.axes)]  # Contiguous along another axis.
-        self._row = s.vectorize(inner, width)
+        self._beside = next((axis for each in self._crossing for axis in outer if each.stride(axis) == 1), None)
+        # Wide vectors would make a tile of both axes lopsided.
+        self.width = min(width, ceil_div(REGISTER_BYTES, big[0].dtype.itemsize)) if self._beside else width
+        self._row = s.vectorize(inner, self.width)
         self.in_a_row, self.vectors = self._row.extent, extent([*outer, self._row])
         # Lanes run on into the next row, so that none idles at a row's end, if they still read whole sectors.
         self._merges = not self._crossing and inner.extent * big[0].dtype.itemsize >= 2 * SECTOR_BYTES
@@ -36,8 +39,8 @@ class Strips:
 
     def _tile(self, lanes: int, fewest: int) -> None:
         """Lanes take a few rows side by side: along the crossing array's contiguous axis, or else the next ones."""
-        beside = by_stride(self._outer, (self._crossing or self._big)[0])[-1]
-        rows = min(self._s.gpu.tuning.columns.crossing_rows, power_of_two_above(beside.extent)) if self._crossing else 1
+        beside = self._beside or self._outer[-1]
+        rows = min(self._s.gpu.tuning.columns.crossing_rows, power_of_two_above(beside.extent)) if self._beside else 1
         own = clamp(max(lanes // rows, fewest), 1, min(power_of_two_above(self.in_a_row), lanes))
         self._outer[self._outer.index(beside)] = peel(self._s, beside, ("thread", lanes // own))
         self._row = peel(self._s, self._row, ("thread", own))

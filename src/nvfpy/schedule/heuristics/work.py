@@ -1,7 +1,10 @@
 """Questions about how much work a stage is, and whether its rows are used twice."""
 
+from collections.abc import Sequence
+
+from nvfpy.schedule.heuristics.layout import load_bytes
 from nvfpy.schedule.rounding import clamp
-from nvfpy.schedule.schedule import Schedule
+from nvfpy.schedule.schedule import Access, Schedule
 
 
 def fills_gpu(s: Schedule, elements: int) -> bool:
@@ -36,3 +39,8 @@ def loads_at_once(s: Schedule, elements: int, width: int, vector_bytes: int, mos
     general = s.gpu.tuning.general
     most = most if fills_gpu(s, elements) else min(most, general.few_elements // width)
     return clamp(general.bytes_in_flight // vector_bytes, 1, most)
+
+
+def outgrows_cache(s: Schedule, elements: int, big: Sequence[Access]) -> bool:
+    """Whether the loads come from memory for long enough to repay prefetching."""
+    return is_worth_tailoring(s, elements) or elements * load_bytes(big) >= s.gpu.tuning.occupancy.uncached_bytes
