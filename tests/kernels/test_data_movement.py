@@ -71,6 +71,13 @@ def test_stacked_pieces_compute_what_they_share_once(small_concats):
     assert nv.jit(function).lower(x).kernels[0].dumps["validate"].count("cos") == 1
 
 
+def test_three_pieces_are_assembled_only_where_that_costs_no_fusion(tune):
+    tune("concats", min_elements=0, min_inlined_elements=0)
+    pieces = [random((101, width)) for width in (7, 2, 1)]
+    assert check(lambda *x: np.hstack(x), *pieces)[0] == ["concats"]
+    assert len(check(lambda *x: np.hstack(x).sum(1), *pieces)[0]) == 1
+
+
 def test_more_pieces_than_a_stage_takes_are_assembled_in_strips(tune):
     tune("concats", min_elements=0, max_arrays=6)
     families, _ = check(lambda *x: np.stack(x, -1), *[random((9, 11)) + k for k in range(13)])
@@ -175,6 +182,7 @@ TRANSPOSES = {
     "stepped": (lambda x: x[:, ::2].T.copy(), (70, 90), "float32"),
     "cropped short rows": (lambda x: x[:, :7].T.copy(), (1101, 8), "float32"),
     "padded short rows": (lambda x: np.pad(x.T, [(0, 0), (1, 2)]), (8, 1101), "float32"),
+    "broadcast": (lambda x: x + x[0].reshape(45, 70).T, (20, 70, 45), "float32"),
     "flipped": (lambda x: x[::-1, ::-1].T.copy(), (70, 45), "float32"),
 }
 

@@ -31,7 +31,7 @@ from nvfpy.graph.nodes import (
 )
 from nvfpy.graph.overlaps import disjoint_updates
 from nvfpy.scalar.ops import OPS
-from nvfpy.segment.concats import is_assembled, strips
+from nvfpy.segment.concats import assembled, strips
 
 _LAYOUT_DEPTH = 32  # Operations between a value and the array whose layout it takes. A bound keeps planning linear.
 
@@ -140,12 +140,11 @@ class Placement:
 
     def __init__(self, graph: Graph, gpu: Gpu, staged: set[Tensor], inputs: list[Tensor]) -> None:
         most = gpu.tuning.fusion_roots.max_inlined_pieces
-        concats = [n for n in graph.nodes if type(n) is Concat and len(n.operands) > most]
-        permuted = {without_reshapes(o.node) for o in graph.outputs if concats and not Tensor.for_output(o, 0).is_dense}
-        self.assembled: set[Node] = {n for n in concats if is_assembled(n, gpu) and n not in permuted}
+        self.assembled = assembled(graph, gpu)
         # Several stages write each of these nodes, so they always live in memory.
-        self.piecewise: set[Node] = {n for n in graph.nodes if type(n) is Scatter}
-        self.piecewise.update(n for n in concats if n not in self.assembled)
+        self.piecewise: set[Node] = {
+            n for n in graph.nodes if type(n) is Scatter or (type(n) is Concat and len(n.operands) > most)
+        } - self.assembled
         self._results = {(n.operands[0], n.part): n for n in graph.nodes if type(n) is Result and is_opaque_result(n)}
         self.piecewise.update([node for (opaque, _), result in self._results.items() for node in (opaque, result)])
         self.continued = _continued_scatters(graph)  # For a scatter, an earlier one in whose memory it goes on.

@@ -22,6 +22,9 @@ class Concats(NamedTuple):
     code: int = 4000  # Instructions, over all unrolled copies of the work on the pieces or on the result.
     max_arrays: int = 128  # That the pieces read. Each adds its own code to compile.
     min_elements: int = 1 << 18  # Fewer are quicker piece by piece, since the L2 cache joins their sectors.
+    min_pieces: int = 3  # A result of so few pieces would be inlined. It is assembled, for a gain of a fifth,
+    max_inlined_length: int = 512  # if its rows are short,
+    min_inlined_elements: int = 1 << 22  # and it is large enough to repay a kernel for its widths.
 
 
 class Stencils(NamedTuple):
@@ -42,8 +45,7 @@ class Transposes(NamedTuple):
     max_odd_bytes: int = 1024  # and this large,
     conflicts_per_byte: int = 2  # unless more lanes than this share a bank, for each byte of an element.
     odd_tile_bytes: int = 16384  # Of a tile of such rows.
-    max_repeats: int = 16  # A broadcast operand whose elements are used so often is left to the L1 cache.
-    near_bytes: int = 4096  # Two short axes that span no more in any array are transposed by the L1 cache.
+    near_bytes: int = 4096  # The L1 cache transposes an operand this small, or two short axes that span no more.
     long_side: int = 512  # Along such a side, few tiles are at an edge.
     min_interleaved_length: int = 128  # Of the long axis of interleaved arrays, to occupy a block.
     interleaved_bytes: int = 12  # The least that each thread has in flight of an interleaved array.

@@ -17,11 +17,14 @@ def transposes(s: Schedule) -> bool:
     if s.reductions or len(s.axes) < 2:
         return False
     tuning, original = s.gpu.tuning.transposes, s.axes
-    runs = {access: axis for access in streams(s, tuning.max_repeats) for axis in _run(s, access)}
+    runs = {access: axis for access in streams(s) for axis in _run(s, access)}
     output = next((access for access in runs if access.is_store), None)
     if output is None:
         return False
     main = runs[output]
+    # A broadcast operand stays in cache, but each lane would still take a line of its own.
+    operands = [load for load in s.loads if load.bytes > tuning.near_bytes and not load.is_gathered]
+    runs |= {load: axis for load in operands for axis in _run(s, load) if axis is not main}
     runs = {access: axis for access, axis in runs.items() if access.stride(main) != 0}
     if (other := next((axis for axis in runs.values() if axis is not main), None)) is None:
         return False
@@ -39,7 +42,7 @@ def transposes(s: Schedule) -> bool:
         is_long = extent(s.axes) >= other.extent * tuning.min_interleaved_length
         if min(map(extent, sides)) >= tuning.min_side:
             main, other = (s.merge(*side) for side in sides)
-        elif reach > tuning.near_bytes and is_long and len(staged) == 1:  # Several tiles cost more than they save.
+        elif reach > tuning.near_bytes and is_long and (output not in staged or len(staged) == 1):
             main, is_interleaved = s.merge(*by_stride([axis for axis in s.axes if axis is not other], direct[0])), True
         else:
             return False
