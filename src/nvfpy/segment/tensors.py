@@ -144,7 +144,8 @@ class Placement:
         # Several stages write each of these nodes, so they always live in memory.
         self.piecewise: set[Node] = {
             n for n in graph.nodes if type(n) is Scatter or (type(n) is Concat and len(n.operands) > most)
-        } - self.assembled
+        }
+        self.piecewise -= self.assembled
         self._results = {(n.operands[0], n.part): n for n in graph.nodes if type(n) is Result and is_opaque_result(n)}
         self.piecewise.update([node for (opaque, _), result in self._results.items() for node in (opaque, result)])
         self.continued = _continued_scatters(graph)  # For a scatter, an earlier one in whose memory it goes on.
