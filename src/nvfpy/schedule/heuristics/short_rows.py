@@ -29,8 +29,8 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
         is_large, is_short = fills_gpu(s, elements), inner.extent <= tuning.row_per_lane
         suits = elements >= tuning.min_elements if is_short else is_large and waits
         suits = suits and inner.extent <= tuning.max_length
-        # Half-width vectors are no match for a tile that needs no more than shuffles.
-        is_shuffled = is_large and is_short and _sharing(s, inner, big)[1]
+        # Half-width vectors are no match for a tile that needs no more than shuffles, or spares a scan's.
+        is_shuffled = is_large and is_short and (s.reductions[0].is_scan or _sharing(s, inner, big)[1])
         suits = suits and are_odd_runs(s, all_rows, inner, big, VECTOR_BYTES if is_shuffled else VECTOR_BYTES // 2)
     if not suits:
         return False
