@@ -28,12 +28,14 @@ def serial_axis(s: Schedule) -> Axis:
     return next(axis for axis in s.axes if axis.role == "serial")
 
 
-def streams(s: Schedule) -> list[Access]:
-    """The accesses that make up the traffic, largest first. Broadcast operands stay in cache, and are left out."""
+def streams(s: Schedule, repeats: int = 2) -> list[Access]:
+    """The accesses that make up the traffic, largest first. Those that repeat so often stay in cache instead."""
     axes = s.axes
     counts = {access: prod([axis.extent for axis in axes if access.stride(axis) != 0]) for access in s.accesses}
     most = max(counts.values())
-    return sorted([access for access, count in counts.items() if 2 * count > most], key=lambda access: -access.bytes)
+    return sorted(
+        [access for access, count in counts.items() if repeats * count > most], key=lambda access: -access.bytes
+    )
 
 
 def load_bytes(accesses: Iterable[Access]) -> int:
