@@ -1,9 +1,10 @@
 import pytest
-from ir_kit import assert_text, f32, kernel, loop, number, run, tensor, tid
+from ir_kit import assert_text, f32, kernel, loop, number, registers, run, tensor, tid
 
-from nvfpy.ir.kernel import Barrier, Store
+from nvfpy.ir.kernel import Assign, Barrier, Store
 from nvfpy.passes.unroll import unroll
 from nvfpy.scalar.algebra import less, less_equal
+from nvfpy.scalar.expr import call
 
 out, n = tensor("out", 0), number("n")
 
@@ -45,3 +46,20 @@ def test_both_ragged_edges_are_kept(start, end):
 )
 def test_some_loops_are_not_split(before):
     assert unroll(before) is before
+
+
+def test_a_thread_past_the_edge_skips_a_long_loop_that_only_computes():
+    total = registers("total")[0]
+    counting = loop("v", 8, lambda v: [Assign(total, call("add", total, f32(1)), (less(tid * 8 + v, n),))], "unroll")
+    assert_text(
+        unroll(kernel(counting, threads=128)),
+        """
+        if (tid * 8 + 7) < n:
+            for v in unroll(8):
+                total[0] = total[0] + 1.0
+        else:
+            if (tid * 8) < n:
+                for v in unroll(8):
+                    total[0] = total[0] + 1.0 if (tid * 8 + v) < n
+        """,
+    )

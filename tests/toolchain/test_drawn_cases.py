@@ -14,7 +14,6 @@ from nvfpy.gpu import SECTOR_BYTES  # noqa: E402
 WORST_WASTE = 3  # Sector bytes for each byte asked for. A float32 transpose with one side strided has 4.5.
 # The cases of seed 0 that waste more. Remove a case when its plan is mended.
 UNCOALESCED = {
-    14: "a concat of two arrays along short rows, whose loads the L1 cache joins",
     33: "a flip of short rows, whose loads the L1 cache joins",
     53: "a column sum of bytes in rows of odd length",
 }

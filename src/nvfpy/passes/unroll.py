@@ -5,10 +5,10 @@
                                            ->    else:
                                                      for v in vector(4): store out[i + v] = y[v] if i + v < n
 
-One test, at the loop's worst index, picks the path. Only the threads at a ragged edge take the slow one. Where only the
-first and last steps of an outer loop can be ragged, the steps between are split off first, with no test at all.
-Guards that are the same for the whole loop are left to `predicates`, vector loads to `vectorize`, which needs no slow
-path for them, and the unrolling itself to the CUDA compiler.
+One test, at the loop's worst index, picks the path. Only the threads at a ragged edge take the slow one; those past it
+skip a long loop that only computes. Where only the first and last steps of an outer loop can be ragged, the steps
+between are split off first, with no test at all. Guards that are the same for the whole loop are left to `predicates`,
+vector loads to `vectorize`, which needs no slow path for them, and the unrolling itself to the CUDA compiler.
 
 An exact division hides a guard too: a branch to its slow path. Elements that share a divisor share one test instead.
 

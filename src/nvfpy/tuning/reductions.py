@@ -36,6 +36,7 @@ class Rows(NamedTuple):
     spare_registers: int = 16  # That a light body needs beside the row itself,
     edge_registers: int = 8  # and more if the row is ragged, or the GPU is not a Hopper.
     spare_shared_bytes: int = 4096  # For the reduction's exchange, beside a row that is kept in shared memory.
+    max_crossed_length: int = 128  # Of rows of which a block takes enough to transpose an array of the other layout.
     max_padded: int = 4  # Up to so many vectors for each thread, a small stage's idle steps cost less than a compile.
     max_welford_width: int = 4  # Wider vectors get an accumulator for each element, and those share one count.
     gathered_length: int = 1 << 12  # Rows this long, whose elements are all gathered, get a warp each,
@@ -58,9 +59,10 @@ class RowTimes(NamedTuple):
 class ShortRows(NamedTuple):
     row_per_lane: int = 128  # Up to this length, the lanes of a warp may take different rows,
     elements: int = 16  # with so many elements of a row for each thread.
-    whole_row_bytes: int = 80  # One thread reads a row this short, if it is not needed again, in wide pieces.
+    whole_row_bytes: int = 100  # One thread reads a row this short, if it is not needed again, in wide pieces.
     max_length: int = 512  # Misaligned rows shorter than this are mostly edge.
     max_elements: int = 32  # For each of the lanes that share a row, so that they stay in its registers.
+    even_row_cost: int = 3  # In bank conflicts, if lanes take rows that are an even number of words apart.
     shuffle_cost: int = 16  # What a row costs each of those lanes beside its elements, in accesses to the tile,
     exchange_cost: int = 32  # and each thread, if they are in different warps.
     state_bytes: int = 8  # The most for each column's accumulators, of which a thread keeps many.
@@ -74,8 +76,7 @@ class ShortRows(NamedTuple):
 class Columns(NamedTuple):
     short: int = 1024  # Rows. One block takes all of a column this short, if the GPU is full and it has
     few_steps: int = 8  # no more steps than this.
-    narrow_strip_bytes: int = 256  # Across the widest strip that a large block takes alone,
-    min_lanes: int = 4  # whose vectors narrow until it has this many, since each of their elements is exchanged.
+    narrow_strip_bytes: int = 256  # Across the widest strip that a large block takes alone.
     sharing_bytes: int = 64 << 10  # A block reads these in the time that blocks take to finish a column together.
     few_vectors: int = 1024  # Across the array. With no more, threads are plenty, and idle ones cost nothing.
     crossing_repeats: int = 16  # An array with fewer elements than the largest by this factor may be uncoalesced.

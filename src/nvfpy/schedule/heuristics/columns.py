@@ -5,7 +5,8 @@ If the results are needed again, a block or a cluster keeps a strip of whole col
 
 from math import isqrt
 
-from nvfpy.gpu import LINE_BYTES, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from nvfpy.gpu import REGISTER_BYTES, SECTOR_BYTES
+from nvfpy.schedule.heuristics.kept_strips import keep_strips
 from nvfpy.schedule.heuristics.layout import (
     across,
     along,
@@ -16,7 +17,7 @@ from nvfpy.schedule.heuristics.layout import (
     serial_axis,
     streams,
 )
-from nvfpy.schedule.heuristics.moves import cover, join_seamless, peel
+from nvfpy.schedule.heuristics.moves import join_seamless, peel
 from nvfpy.schedule.heuristics.occupancy import block_slots, prefetch, share_among_blocks
 from nvfpy.schedule.heuristics.short_rows import are_odd_runs, through_shared_memory
 from nvfpy.schedule.heuristics.strips import Strips
@@ -28,6 +29,7 @@ from nvfpy.schedule.heuristics.vectors import (
     vector_width,
 )
 from nvfpy.schedule.heuristics.work import (
+    accumulator_bytes,
     fills_gpu,
     is_worth_tailoring,
     keeps_rows,
@@ -44,7 +46,8 @@ def columns(s: Schedule) -> bool:
     if not (along(s) and across(s) and are_plain):
         return False
     tuning, general = s.gpu.tuning.columns, s.gpu.tuning.general
-    big, original = streams(s), s.axes
+    # Lanes follow the largest array that is contiguous across the columns.
+    big, original = sorted(streams(s), key=lambda access: by_stride(s.axes, access)[-1].along), s.axes
     *outer, inner = join_seamless(s, by_stride(across(s), big[0]))
     down = s.merge(*by_stride(along(s), big[0]))
     if not outer and _is_narrow_and_odd(s, down, inner, big):
@@ -63,12 +66,12 @@ def columns(s: Schedule) -> bool:
     if is_cyclic := is_tall and not (outer or waits) and can_distribute(s, down, inner, main, original, width):
         down, inner = distribute_cyclically(s, down, inner, main, width)
     narrow_strip = 0 if is_cyclic else _narrow_strip(s, big, outer, inner, down)
-    if not is_cyclic:
-        width = _usable_width(big, inner, min(width, ceil_div(narrow_strip, tuning.min_lanes) or width))
+    if not is_cyclic:  # A narrow strip has narrow vectors, since each of their elements is exchanged.
+        width = _usable_width(big, inner, min(width, ceil_div(narrow_strip, general.min_lanes) or width))
     is_realigned = not is_cyclic and big[0].alignment(inner) < width
     strips = Strips(s, outer, inner, width, big)
     if waits:
-        _keep_strips(s, strips, down, big)
+        keep_strips(s, strips, down, big)
     elif narrow_strip:
         _stream_alone(s, strips, down, narrow_strip // width, big)
     else:
@@ -87,8 +90,7 @@ def _narrow_strip(s: Schedule, big: list[Access], outer: list[Axis], inner: Axis
     tuning, itemsize, columns = s.gpu.tuning.columns, big[0].dtype.itemsize, extent([*outer, inner])
     strip = max(power_of_two_above(ceil_div(columns, s.gpu.multiprocessors)), SECTOR_BYTES // itemsize)
     column_bytes = down.extent * sum(access.dtype.itemsize for access in big)
-    straddled = SECTOR_BYTES // itemsize * (big[0].alignment(inner) * itemsize < VECTOR_BYTES)
-    alone, shared = (strip + straddled) * column_bytes, columns * column_bytes // s.gpu.multiprocessors
+    alone, shared = strip * column_bytes, columns * column_bytes // s.gpu.multiprocessors
     is_cached = columns * column_bytes < tuning.large_bytes and strip * itemsize <= tuning.narrow_strip_bytes
     return strip if is_cached and (rows_wait(s) or alone <= shared + tuning.sharing_bytes) else 0
 
@@ -103,18 +105,13 @@ def _usable_width(big: list[Access], inner: Axis, width: int) -> int:
 def _is_narrow_and_odd(s: Schedule, down: Axis, across: Axis, big: list[Access]) -> bool:
     tuning = s.gpu.tuning.short_rows
     is_large = 2 < across.extent <= tuning.row_per_lane and is_worth_tailoring(s, down.extent * across.extent)
-    is_simple = _state_bytes(s) <= tuning.state_bytes and not rows_wait(s)
+    is_simple = accumulator_bytes(s) <= tuning.state_bytes and not rows_wait(s)
     return is_large and is_simple and len(big) == 1 and are_odd_runs(s, down, across, big)
-
-
-def _state_bytes(s: Schedule) -> int:
-    """Of one thread's accumulators."""
-    return extent_of(s, "vector") * sum(each.state_bytes for each in s.reductions)
 
 
 def _threads_that_exchange(s: Schedule, lanes: int) -> int:
     """The most that a block may have. Shared memory holds a state for each, and more as it thins them out."""
-    tuning, state_bytes = s.gpu.tuning.columns, _state_bytes(s)
+    tuning, state_bytes = s.gpu.tuning.columns, accumulator_bytes(s)
     room = (int(s.gpu.shared_bytes * tuning.exchange_share) // state_bytes - 2 * lanes) * 4 // 5
     return min(tuning.exchange_bytes // state_bytes, room, s.gpu.tuning.general.large_block)
 
@@ -145,7 +142,12 @@ def _stream(s: Schedule, strips: Strips, down: Axis, big: list[Access], is_reali
     filling = s.gpu.multiprocessors * general.large_block * (1 + is_large) // (phases * strips.vectors)
     depth = max(power_of_two_below(filling), power_of_two_above(2 * steps // tuning.few_steps))
     depth = min(depth, power_of_two_above(steps))
-    if is_whole := strips.in_a_row <= 2 * s.gpu.warp and depth * strips.in_a_row > general.medium_block:
+    if strips.crosses_down and down.extent >= s.gpu.warp:
+        # A warp spans several rows, so that it reads whole sectors of both kinds of array.
+        lanes = clamp(2 * SECTOR_BYTES // (strips.width * big[0].dtype.itemsize), 1, general.min_lanes)
+        threads, depth = general.medium_block, max(power_of_two_above(steps), s.gpu.warp // lanes)
+        lanes, is_whole = max(lanes, threads // depth), False
+    elif is_whole := strips.in_a_row <= 2 * s.gpu.warp and depth * strips.in_a_row > general.medium_block:
         lanes = strips.in_a_row  # One strip, so that loads are contiguous from row to row.
         threads = general.large_block if fills_gpu(s, elements) else general.medium_block
     else:
@@ -160,60 +162,16 @@ def _stream(s: Schedule, strips: Strips, down: Axis, big: list[Access], is_reali
 
 
 def _share_columns(s: Schedule, walk: Axis, results: int, lanes: int, step_bytes: int, is_large: bool) -> None:
-    tuning, general, state_bytes = s.gpu.tuning.columns, s.gpu.tuning.general, _state_bytes(s)
+    tuning, general, state_bytes = s.gpu.tuning.columns, s.gpu.tuning.general, accumulator_bytes(s)
     slots = block_slots(s, general.registers // 2 if state_bytes <= tuning.tiny_state_bytes else general.registers)
     is_costly = any(each.name == "welford" for each in s.reductions)
     cost = tuning.welford_cost if is_large and is_costly else 1
     most = max(tuning.last_block_bytes // (lanes * state_bytes * cost), 1)  # Blocks whose states the last can combine.
-    if not is_large:  # A second launch costs more than more blocks gain, and so do more exchanges of costly states.
-        # More blocks shorten each one's loop, but lengthen that in which the last block gathers their states.
+    if not is_large:
+        # A second launch would cost too much. More blocks shorten their own loops, but lengthen the last block's.
         passes = s.gpu.tuning.passes
         at_once = clamp(passes.fetch_registers * REGISTER_BYTES // state_bytes, 1, passes.states_in_flight)
         slots = min(slots // (1 + is_costly), min(most, isqrt(walk.extent * at_once * s.threads // lanes)) * results)
     slots = min(slots, results * max(walk.extent * step_bytes // (lanes * state_bytes * tuning.read_per_state), 1))
     if share_among_blocks(s, walk, results, slots, step_bytes) > most:
         s.across_blocks("second_kernel")
-
-
-def _keep_strips(s: Schedule, strips: Strips, down: Axis, big: list[Access]) -> None:
-    """For columns that are used twice: a block or a cluster holds a strip of them, if they fit in its registers."""
-    tuning, general = s.gpu.tuning.columns, s.gpu.tuning.general
-    main_bytes, vector = strips.width * big[0].dtype.itemsize, max(strips.width * load_bytes(big), REGISTER_BYTES)
-    elements, height = extent(s.axes), down.extent
-    is_roomy, most = fills_gpu(s, elements), max(general.kept_bytes // vector, 1)  # Vectors for each thread.
-    share = max(elements // (s.gpu.multiprocessors * general.large_block), general.few_elements)  # Of a thread.
-    preferred = min(ceil_div(share, strips.width), general.max_unroll, most)
-    # Wide strips suit the memory, above all if they start within sectors. Narrow ones give a small array more blocks.
-    lines, widest = 1, s.gpu.warp
-    if is_worth_tailoring(s, elements * tuning.wide_strip_discount):
-        lines, widest = tuning.wide_strip_lines * (1 if main_bytes == VECTOR_BYTES else 2), tuning.max_strip_lanes
-    lanes = min(max(lines * LINE_BYTES // main_bytes, 1), power_of_two_above(strips.run), widest)
-    threads = min(general.large_block, power_of_two_below(tuning.exchange_bytes // _state_bytes(s)))
-    in_medium_blocks = general.medium_block * general.kept_bytes * s.gpu.max_cluster
-    if (_state_bytes(s) > tuning.small_state_bytes or not is_roomy) and height * 2 * SECTOR_BYTES <= in_medium_blocks:
-        threads = min(threads, general.medium_block)
-    while lanes * main_bytes > SECTOR_BYTES:
-        blocks = ceil_div(lanes * height, threads * most)  # That one strip needs.
-        if blocks <= s.gpu.max_cluster and 2 * blocks * ceil_div(strips.vectors, lanes) > s.gpu.multiprocessors:
-            break
-        lanes //= 2
-    depth = ceil_div(height, preferred)
-    depth = min(depth if lanes >= s.gpu.warp else power_of_two_above(depth), max(threads // lanes, 1))
-    block = general.medium_block if is_roomy else general.small_block
-    lanes = max(lanes, min(power_of_two_below(block // depth), power_of_two_above(strips.vectors)))
-    spare = power_of_two_below(s.gpu.multiprocessors // ceil_div(strips.vectors, lanes))  # For each strip.
-    cluster = max(ceil_div(height, depth * most), min(height // (depth * preferred), spare))
-    cluster = min(power_of_two_above(cluster), s.gpu.max_cluster)
-    each = ceil_div(height, depth * cluster)
-    if each <= most:
-        if height == each * cluster * depth:
-            s.specialize(down)
-        cover(s, down, ("unroll", each), ("cluster", cluster), ("thread", depth), tight=True)
-        if each * vector > general.bytes_in_flight:
-            s.magic_zero("values")
-        for load in big:
-            if not load.is_store:
-                s.stage(load, "registers")
-    else:
-        peel(s, down, ("cluster", cluster), ("unroll", max(most // 2, 1)), ("thread", depth))
-    strips.bind_lanes(lanes)

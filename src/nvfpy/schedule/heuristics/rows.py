@@ -24,7 +24,7 @@ from nvfpy.schedule.heuristics.work import (
     outgrows_cache,
     rows_wait,
 )
-from nvfpy.schedule.rounding import ceil_div, power_of_two_above, power_of_two_below
+from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 
@@ -37,7 +37,10 @@ def rows(s: Schedule) -> bool:
     in_order = not all(each.commutative for each in s.reductions)
     if not in_order and interleaved_rows(s, big):
         return True
-    original, all_rows = s.axes, merged(s, by_stride(across(s), big[0]))
+    crossing = _crossing(s, big)
+    if crossing and not in_order and _suits_columns(s, big, crossing):
+        return False
+    original, all_rows = s.axes, merged(s, by_stride(across(s), crossing or big[0]))
     *outer, inner = along(s) if in_order else join_seamless(s, by_stride(along(s), big[0]))
     if all_rows and not in_order and short_odd_rows(s, all_rows, outer, inner, big):
         return True
@@ -62,6 +65,21 @@ def rows(s: Schedule) -> bool:
     return True
 
 
+def _crossing(s: Schedule, big: list[Access]) -> Access | None:
+    """An array that is contiguous across the rows, and whose elements along a row lie in different sectors."""
+    inner = by_stride(along(s), big[0])[-1]
+    scattered = [each for each in big if each.spacing(inner) * each.dtype.itemsize > SECTOR_BYTES]
+    return next((each for each in scattered if 1 in map(each.stride, across(s))), None)
+
+
+def _suits_columns(s: Schedule, big: list[Access], crossing: Access) -> bool:
+    """Whether rows are too long for a block to take a sector's worth of them here, but not for a strip of columns."""
+    general, length = s.gpu.tuning.general, extent(along(s))
+    strip_bytes = length * SECTOR_BYTES * load_bytes(big) // crossing.dtype.itemsize
+    fits = strip_bytes <= general.kept_bytes * general.large_block * s.gpu.max_cluster
+    return length > s.gpu.tuning.rows.max_crossed_length and (fits or not rows_wait(s))
+
+
 def _gathers_many_long_rows(s: Schedule, big: list[Access], all_rows: Axis | None, row: Axis) -> bool:
     """Such rows are often far shorter than their bound, as those of a sparse matrix are. A warp loops over each."""
     tuning = s.gpu.tuning.rows
@@ -77,7 +95,9 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], all_rows:
     vector = max(width * load_bytes(loads), REGISTER_BYTES * len(loads), 1)  # Bytes. A narrow scalar takes a register.
     waits, work = rows_wait(s), Rows(extent([all_rows]), row.extent, width, vector)
     is_roomy, tailored = fills_gpu(s, work.elements), is_worth_tailoring(s, work.elements)
-    preferred = loads_at_once(s, work.elements, width, vector, general.max_unroll)
+    is_heavy = waits and not is_light(s)  # Its costly values stay for the next sweep only if they are few.
+    most = clamp(tuning.unpacked // width, 1, general.max_unroll) if is_heavy else general.max_unroll
+    preferred = loads_at_once(s, work.elements, width, vector, most)
     others = [load.stride(row) for load in s.loads if load not in loads]
     is_lean, has_weights = is_light(s) and all(step == 0 for step in others), any(others)
     is_plain = all(load.stride(row) == width for load in loads) and width * big[0].dtype.itemsize == VECTOR_BYTES
@@ -86,8 +106,9 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], all_rows:
     cluster, threads = 1, max(threads, min(_fewest_lanes(s, all_rows, big), power_of_two_below(row.extent)))
     if threads > general.medium_block:
         cluster, threads = long_row_shape(s, work)
-    elif waits and tailored and is_ragged and threads >= s.gpu.warp and 2 * preferred * vector <= general.kept_bytes:
-        threads //= 2  # The steps with an edge cost more, so each thread takes more of the others.
+    elif waits and tailored and is_ragged and not is_heavy and threads >= s.gpu.warp:
+        # The steps with an edge cost more, so each thread takes more of the others.
+        threads //= 2 if 2 * preferred * vector <= general.kept_bytes else 1
     each = ceil_div(row.extent, cluster * threads)
     fits_registers, is_modest = each * vector <= tuning.max_kept_bytes, each * vector <= general.kept_bytes
     fits_shared = cluster == 1 and row.extent * vector <= s.gpu.shared_bytes - tuning.spare_shared_bytes

@@ -137,9 +137,11 @@ def _sharing(s: Schedule, row: Axis, big: list[Access]) -> tuple[int, bool]:
     if not rows_wait(s):
         return (1, False) if length * load_bytes(big) <= tuning.whole_row_bytes else usual
 
+    across_lanes = 1 if length % 2 and itemsize <= BANK_BYTES else tuning.even_row_cost
+
     def cost(choice: tuple[int, bool]) -> float:
         threads, in_warp = choice
-        conflicts = _bank_conflicts(warp, threads, length, itemsize) if in_warp else 1 + (length % 2 == 0)
+        conflicts = _bank_conflicts(warp, threads, length, itemsize) if in_warp else across_lanes
         return conflicts + (tuning.shuffle_cost if in_warp else tuning.exchange_cost) / ceil_div(length, threads)
 
     most = clamp(s.gpu.tuning.general.bytes_in_flight // load_bytes(big), 1, tuning.max_elements)

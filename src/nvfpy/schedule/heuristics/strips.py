@@ -1,8 +1,9 @@
 """How the lanes and the blocks of a reduction down columns divide the columns, which may have several axes."""
 
 from nvfpy.gpu import REGISTER_BYTES, SECTOR_BYTES
-from nvfpy.schedule.heuristics.layout import across, along, extent, streams
+from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, is_seamless, streams
 from nvfpy.schedule.heuristics.moves import order_threads_like, peel, transpose_uncoalesced
+from nvfpy.schedule.heuristics.work import rows_wait
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above
 from nvfpy.schedule.schedule import Access, Axis, Schedule
 
@@ -18,12 +19,15 @@ class Strips:
         strided = [each for each in streams(s, s.gpu.tuning.columns.crossing_repeats) if each.spacing(inner) > 1]
         self._crossing = [each for each in strided if 1 in map(each.stride, s.axes)]  # Contiguous along another axis.
         self._beside = next((axis for each in self._crossing for axis in outer if each.stride(axis) == 1), None)
-        # Wide vectors would make a tile of both axes lopsided.
-        self.width = min(width, ceil_div(REGISTER_BYTES, big[0].dtype.itemsize)) if self._beside else width
+        self.crosses_down = any(each.stride(axis) == 1 for each in self._crossing for axis in along(s))
+        # Wide vectors would make a kept tile of both axes lopsided.
+        word = ceil_div(REGISTER_BYTES, big[0].dtype.itemsize)
+        self.width = min(width, word) if self._beside and rows_wait(s) else width
+        is_run = bool(outer) and is_seamless(big[0], outer[-1], inner) and inner.extent % self.width == 0
         self._row = s.vectorize(inner, self.width)
         self.in_a_row, self.vectors = self._row.extent, extent([*outer, self._row])
         # Lanes run on into the next row, so that none idles at a row's end, if they still read whole sectors.
-        self._merges = not self._crossing and inner.extent * big[0].dtype.itemsize >= 2 * SECTOR_BYTES
+        self._merges = not self._crossing and (is_run or inner.extent * big[0].dtype.itemsize >= 2 * SECTOR_BYTES)
         self.run = self.vectors if self._merges else self.in_a_row
 
     def bind_lanes(self, lanes: int, is_whole: bool = False) -> int:
@@ -39,7 +43,7 @@ class Strips:
 
     def _tile(self, lanes: int, fewest: int) -> None:
         """Lanes take a few rows side by side: along the crossing array's contiguous axis, or else the next ones."""
-        beside = self._beside or self._outer[-1]
+        beside = by_stride(self._outer, (self._crossing or self._big)[0])[-1]
         rows = min(self._s.gpu.tuning.columns.crossing_rows, power_of_two_above(beside.extent)) if self._beside else 1
         own = clamp(max(lanes // rows, fewest), 1, min(power_of_two_above(self.in_a_row), lanes))
         self._outer[self._outer.index(beside)] = peel(self._s, beside, ("thread", lanes // own))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nvfpy.schedule.heuristics.layout import load_bytes
+from nvfpy.schedule.heuristics.layout import extent_of, load_bytes
 from nvfpy.schedule.rounding import clamp
 from nvfpy.schedule.schedule import Access, Schedule
 
@@ -32,6 +32,11 @@ def rows_wait(s: Schedule) -> bool:
 def keeps_rows(s: Schedule) -> bool:
     """Whether blocks load whole rows at once, and then load nothing until they have finished them."""
     return rows_wait(s) and all(axis.role != "serial" for axis in s.axes)
+
+
+def accumulator_bytes(s: Schedule) -> int:
+    """Of one thread that reduces a vector of columns."""
+    return extent_of(s, "vector") * sum(each.state_bytes for each in s.reductions)
 
 
 def loads_at_once(s: Schedule, elements: int, width: int, vector_bytes: int, most: int) -> int:
