@@ -96,7 +96,8 @@ def test_short_rows_in_shared_memory_load_their_mask_once(length, dtype, tune):
 
     x, mask = make_array(0, [63, length], dtype, "dense"), np.arange(length) % 3 > 0
     (kernel,) = simulated(masked, x, mask).kernels
-    assert kernel.read_from["mask"] <= 64 * length and kernel.bank_conflicts <= 2 * x.size * x.itemsize // 64
+    assert kernel.read_from["mask"] <= 64 * length
+    assert kernel.bank_conflicts <= 2.5 * x.size * max(x.itemsize, 4) / 128  # Two ways, in reading and in writing.
 
 
 def test_a_costly_value_is_computed_once_for_all_sweeps():

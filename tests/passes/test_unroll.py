@@ -4,7 +4,7 @@ from ir_kit import assert_text, f32, kernel, loop, number, registers, run, tenso
 from nvfpy.ir.kernel import Assign, Barrier, Store
 from nvfpy.passes.unroll import unroll
 from nvfpy.scalar.algebra import less, less_equal
-from nvfpy.scalar.expr import call
+from nvfpy.scalar.expr import call, counter
 
 out, n = tensor("out", 0), number("n")
 
@@ -49,17 +49,18 @@ def test_some_loops_are_not_split(before):
 
 
 def test_a_thread_past_the_edge_skips_a_long_loop_that_only_computes():
-    total = registers("total")[0]
-    counting = loop("v", 8, lambda v: [Assign(total, call("add", total, f32(1)), (less(tid * 8 + v, n),))], "unroll")
+    total, lane = registers("total")[0], counter("lane", 128)
+    counting = loop("v", 8, lambda v: [Assign(total, call("add", total, f32(1)), (less(lane * 8 + v, n),))], "unroll")
     assert_text(
-        unroll(kernel(counting, threads=128)),
+        unroll(kernel(Assign(lane, tid), counting, threads=128)),
         """
-        if (tid * 8 + 7) < n:
+        lane = tid
+        if (lane * 8 + 7) < n:
             for v in unroll(8):
                 total[0] = total[0] + 1.0
         else:
-            if (tid * 8) < n:
+            if (lane * 8) < n:
                 for v in unroll(8):
-                    total[0] = total[0] + 1.0 if (tid * 8 + v) < n
+                    total[0] = total[0] + 1.0 if (lane * 8 + v) < n
         """,
     )

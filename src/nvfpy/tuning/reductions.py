@@ -79,7 +79,7 @@ class Columns(NamedTuple):
     narrow_strip_bytes: int = 256  # Across the widest strip that a large block takes alone.
     sharing_bytes: int = 64 << 10  # A block reads these in the time that blocks take to finish a column together.
     few_vectors: int = 1024  # Across the array. With no more, threads are plenty, and idle ones cost nothing.
-    crossing_repeats: int = 16  # An array with fewer elements than the largest by this factor may be uncoalesced.
+    crossing_share: int = 16  # An array that is smaller than the largest by this factor may be uncoalesced.
     crossing_rows: int = 16  # Of a tile, along the axis that another array is contiguous along.
     few_strips: int = 10  # With fewer, a last strip that is nearly empty costs enough to even them out.
     large_bytes: int = 32 << 20  # Reading these takes several times as long as a launch.

@@ -1,7 +1,7 @@
 """How the lanes and the blocks of a reduction down columns divide the columns, which may have several axes."""
 
 from nvfpy.gpu import REGISTER_BYTES, SECTOR_BYTES
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, is_seamless, streams
+from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, is_seamless
 from nvfpy.schedule.heuristics.moves import order_threads_like, peel, transpose_uncoalesced
 from nvfpy.schedule.heuristics.work import rows_wait
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above
@@ -16,7 +16,8 @@ class Strips:
 
     def __init__(self, s: Schedule, outer: list[Axis], inner: Axis, width: int, big: list[Access]) -> None:
         self._s, self._big, self._outer = s, big, list(outer)
-        strided = [each for each in streams(s, s.gpu.tuning.columns.crossing_repeats) if each.spacing(inner) > 1]
+        least = big[0].bytes // s.gpu.tuning.columns.crossing_share
+        strided = [each for each in s.accesses if each.bytes >= least and each.spacing(inner) > 1]
         self._crossing = [each for each in strided if 1 in map(each.stride, s.axes)]  # Contiguous along another axis.
         self._beside = next((axis for each in self._crossing for axis in outer if each.stride(axis) == 1), None)
         self.crosses_down = any(each.stride(axis) == 1 for each in self._crossing for axis in along(s))
