@@ -72,10 +72,17 @@ def test_stacked_pieces_compute_what_they_share_once(small_concats):
 
 
 def test_three_pieces_are_assembled_only_where_that_costs_no_fusion(tune):
-    tune("concats", min_elements=0, min_inlined_elements=0)
+    tune("concats", min_elements=0, min_few_elements=0)
     pieces = [random((101, width)) for width in (7, 2, 1)]
     assert check(lambda *x: np.hstack(x), *pieces)[0] == ["concats"]
     assert len(check(lambda *x: np.hstack(x).sum(1), *pieces)[0]) == 1
+
+
+def test_a_few_long_pieces_of_a_result_are_each_read_once(tune):
+    tune("concats", min_few_elements=0, long_piece=1000)
+    x, y = random((31, 41)), random((31, 41)) + 1
+    check(lambda x, y: np.stack([x, y]), x, y)
+    assert nv.jit(lambda x, y: np.stack([x, y])).lower(x, y).simulate(x, y).bytes_read == x.nbytes + y.nbytes
 
 
 def test_more_pieces_than_a_stage_takes_are_assembled_in_strips(tune):

@@ -1,7 +1,8 @@
-"""Decides how a concatenation that is not inlined is written.
+"""Decides how each concatenation is written.
 
-A wide piece gets a stage of its own. Narrow pieces would each write parts of sectors that way, so neighbours share a
-stage, whose blocks *assemble* whole rows in shared memory.
+A few pieces are inlined into their users, as masked loads. Of many, each wide piece gets a stage of its own. Narrow
+pieces would write parts of sectors that way, so neighbours share a stage, whose blocks *assemble* whole rows in shared
+memory.
 """
 
 from math import prod
@@ -15,20 +16,26 @@ def row_lengths(node: Concat) -> tuple[int, ...]:
     return tuple([prod(piece.shape[node.axis :]) for piece in node.operands])
 
 
-def assembled(graph: Graph, gpu: Gpu) -> set[Node]:
-    """The concatenations that one stage assembles. Those of few pieces must be results that nothing else uses."""
+def choose_ways(graph: Graph, gpu: Gpu) -> tuple[set[Node], set[Node]]:
+    """The concatenations that one stage assembles, and those that are written piece by piece. The rest are inlined."""
     tuning, most = gpu.tuning.concats, gpu.tuning.fusion_roots.max_inlined_pieces
-    found = [node for node in graph.nodes if type(node) is Concat and _can_assemble(node, gpu)]
-    if not found:
-        return set()
-    used = {operand for node in graph.nodes for operand in node.operands}
+    assembled: set[Node] = set()
+    piecewise: set[Node] = set()
+    concats = [node for node in graph.nodes if type(node) is Concat]
+    if not (concats := [node for node in concats if len(node.operands) > most or node.size >= tuning.min_few_elements]):
+        return assembled, piecewise
     permuted = {without_reshapes(each.node) for each in graph.outputs if not _is_row_major(each)}
-
-    def gains(node: Concat) -> bool:
-        is_short = len(node.operands) >= tuning.min_pieces and sum(row_lengths(node)) <= tuning.max_inlined_length
-        return len(node.operands) > most or (is_short and node not in used and node.size >= tuning.min_inlined_elements)
-
-    return {node for node in found if gains(node) and node not in permuted}
+    # Nothing could fuse with these, so inlining them saves nothing.
+    final = {each.node for each in graph.outputs if each.into is None} - permuted
+    final -= {operand for node in graph.nodes for operand in node.operands}
+    for node in concats:
+        lengths = row_lengths(node)
+        is_short = len(lengths) >= tuning.min_few_pieces and sum(lengths) <= tuning.max_few_length
+        if (len(lengths) > most or (node in final and is_short)) and node not in permuted and _can_assemble(node, gpu):
+            assembled.add(node)
+        elif len(lengths) > most or (node in final and min(lengths) >= tuning.long_piece):
+            piecewise.add(node)
+    return assembled, piecewise
 
 
 def _is_row_major(output: Output) -> bool:

@@ -31,7 +31,7 @@ from nvfpy.graph.nodes import (
 )
 from nvfpy.graph.overlaps import disjoint_updates
 from nvfpy.scalar.ops import OPS
-from nvfpy.segment.concats import assembled, strips
+from nvfpy.segment.concats import choose_ways, strips
 
 _LAYOUT_DEPTH = 32  # Operations between a value and the array whose layout it takes. A bound keeps planning linear.
 
@@ -139,13 +139,9 @@ class Placement:
     """
 
     def __init__(self, graph: Graph, gpu: Gpu, staged: set[Tensor], inputs: list[Tensor]) -> None:
-        most = gpu.tuning.fusion_roots.max_inlined_pieces
-        self.assembled = assembled(graph, gpu)
-        # Several stages write each of these nodes, so they always live in memory.
-        self.piecewise: set[Node] = {
-            n for n in graph.nodes if type(n) is Scatter or (type(n) is Concat and len(n.operands) > most)
-        }
-        self.piecewise -= self.assembled
+        # Several stages write each piecewise node, so it always lives in memory.
+        self.assembled, self.piecewise = choose_ways(graph, gpu)
+        self.piecewise.update(n for n in graph.nodes if type(n) is Scatter)
         self._results = {(n.operands[0], n.part): n for n in graph.nodes if type(n) is Result and is_opaque_result(n)}
         self.piecewise.update([node for (opaque, _), result in self._results.items() for node in (opaque, result)])
         self.continued = _continued_scatters(graph)  # For a scatter, an earlier one in whose memory it goes on.

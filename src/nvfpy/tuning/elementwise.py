@@ -13,7 +13,7 @@ class Pointwise(NamedTuple):
 
 
 class Concats(NamedTuple):
-    """Concatenations whose rows a block assembles in shared memory."""
+    """Concatenations that are not inlined, most of all those whose rows a block assembles in shared memory."""
 
     max_row_length: int = 4096  # So that a tile holds two rows. Longer pieces share few sectors with a neighbour.
     tile_elements: int = 8192  # With more for each thread, its loads take too many registers.
@@ -22,9 +22,10 @@ class Concats(NamedTuple):
     code: int = 4000  # Instructions, over all unrolled copies of the work on the pieces or on the result.
     max_arrays: int = 128  # That the pieces read. Each adds its own code to compile.
     min_elements: int = 1 << 18  # Fewer are quicker piece by piece, since the L2 cache joins their sectors.
-    min_pieces: int = 3  # A result of so few pieces would be inlined. It is assembled, for a gain of a fifth,
-    max_inlined_length: int = 512  # if its rows are short,
-    min_inlined_elements: int = 1 << 22  # and it is large enough to repay a kernel for its widths.
+    min_few_elements: int = 1 << 22  # A result this large is not inlined, even if its pieces are few. It is assembled
+    min_few_pieces: int = 3  # if it has this many,
+    max_few_length: int = 512  # in rows no longer than this,
+    long_piece: int = 1 << 14  # and written piece by piece, without masks, if each adds this much to a row.
 
 
 class Stencils(NamedTuple):
