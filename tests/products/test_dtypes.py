@@ -183,7 +183,7 @@ def test_large_products_on_a_gpu(name, across, m, n, k):
         ("btk,nk->btn", [(4, 9, 21), (40, 21)], True),
         ("bmk,bnk->bmn", [(2, 36, 21), (2, 40, 21)], True),
         ("mhk,nhk->hmn", [(36, 2, 21), (40, 2, 21)], None),
-        ("mk,kn->mn", [(35, 21), (21, 40)], False),
+        ("mk,kn->mn", [(35, 21), (21, 40)], True),
     ],
 )
 def test_a_large_float32_operand_is_transposed_if_it_lies_along_the_sum(tune, subscripts, shapes, copies):

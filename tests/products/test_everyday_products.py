@@ -1,10 +1,13 @@
 """Products at everyday shapes: misaligned results, and few results with a long sum."""
 
+import re
+
 import numpy as np
 import pytest
 from product_kit import BF16, exact_product, matrix, tiles
 
 import nvfpy as nv
+from nvfpy import gpu
 
 EPILOGUES = {
     "none": lambda xp, y, bias, residual: (y,),
@@ -97,3 +100,35 @@ def test_tensor_cores_share_a_tile_that_has_all_the_columns(instruction, width):
     run = function.lower(x, arch="sm_90").simulate(x)
     np.testing.assert_array_equal(run.outputs[0], exact_product(x.T, x))
     assert (run.bytes_read == x.nbytes) == (width <= 64)
+
+
+FEW_RESULTS = {
+    "x.T @ x": lambda x, y: x.T @ x,
+    "x.T @ y": lambda x, y: x.T @ y,
+    "along rows": lambda x, y: x.reshape(-1, len(x)) @ y.reshape(-1, len(y)).T,
+    "batched": lambda x, y: x[:2200].reshape(2, 1100, -1).mT @ x[:2200].reshape(2, 1100, -1),
+    "centred": lambda x, y: (x - x[0]).T @ (x - x[0]),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "dtype"),
+    [
+        *(("x.T @ x", width, np.float32) for width in (3, 13, 20, 27)),
+        ("x.T @ x", 5, np.float16),
+        ("x.T @ x", 18, BF16),
+        ("x.T @ x", 7, np.float64),
+        ("x.T @ x", 14, np.float64),
+        ("x.T @ y", 50, np.int32),
+        ("along rows", 11, np.float32),
+        ("batched", 6, np.float32),
+        ("centred", 3, np.float32),
+    ],
+)
+def test_threads_share_a_long_sum_with_few_results(name, width, dtype, monkeypatch):
+    monkeypatch.setitem(gpu._TYPICAL, 90, (2, *gpu._TYPICAL[90][1:]))  # Two multiprocessors make this sum long.
+    x, y = matrix(2203, width, dtype), matrix(2203, 4, dtype, seed=1)
+    program = nv.jit(FEW_RESULTS[name]).lower(x, y, arch="sm_90")
+    expected = FEW_RESULTS[name](x.astype(np.float64), y.astype(np.float64)).astype(dtype)
+    np.testing.assert_array_equal(program.simulate(x, y).outputs[0], expected)
+    assert re.search(r"  products \[.*\bj\w+\((?!1\))\d+\):thread", program.explain())

@@ -12,7 +12,7 @@ def gated(xp, g, u):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("m", "n", "k"), [(136, 72, 128), (30, 50, 37), (16, 16, 1024)])
+@pytest.mark.parametrize(("m", "n", "k"), [(136, 72, 128), (30, 50, 37), (16, 16, 4096)])
 @pytest.mark.parametrize("common", ["left", "right"])
 def test_a_gated_layer_is_one_kernel(arch, m, n, k, common):
     x, gate, up = matrix(m, k), matrix(n, k, seed=1), matrix(n, k, seed=2, transposed=common == "right")
@@ -21,7 +21,7 @@ def test_a_gated_layer_is_one_kernel(arch, m, n, k, common):
         return gated(xp, *(product(x, w.T) if common == "left" else product(w, x.T) for w in (gate, up)))
 
     program = nv.jit(lambda *arrays: layer(nv, nv.matmul, *arrays)).lower(x, gate, up, arch=arch)
-    is_split = k > 512 and arch == "sm_80"  # A second kernel then adds up the blocks' sums.
+    is_split = k > 512  # A second kernel then adds up the blocks' sums.
     assert len(program.kernels) == 1 + is_split and "products" in program.kernels[0].name
     np.testing.assert_array_equal(program.simulate(x, gate, up).outputs[0], layer(np, exact_product, x, gate, up))
 

@@ -21,7 +21,8 @@ class Operands(NamedTuple):
     min_uses_to_transpose: int = 512  # and the copy of an operand whose elements are used so often.
     min_products_to_align: int = 1 << 29  # Fewer take about as long as the launch that copies a misaligned operand.
     min_uses_to_align: int = 128  # With fewer uses of each element, the copy costs more than narrow loads do.
-    min_products_to_convert: int = 1 << 25  # The same two limits for a copy without which the tensor cores cannot take
+    min_wide_side_to_align: int = 256  # Float32 and float64 take longer, and repay it once all three sides are so long.
+    min_products_to_convert: int = 1 << 25  # The first two limits for a copy without which the tensor cores cannot take
     min_uses_to_convert: int = 16  # an operand at all.
 
 

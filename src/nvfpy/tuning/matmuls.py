@@ -4,12 +4,14 @@ from typing import Literal, NamedTuple
 
 
 class Tile(NamedTuple):
-    """A block's results, and those of each of its warp groups, warps or threads."""
+    """A block's results, those of each of its warp groups, warps or threads, and one step of the summed axis."""
 
     rows: int
     columns: int
     own_rows: int
     own_columns: int
+    depth: int
+    slices: int = 1  # Of that step, each with threads of its own for all the results.
 
 
 class Unit(NamedTuple):
@@ -17,54 +19,111 @@ class Unit(NamedTuple):
 
     instruction: Literal["wgmma", "mma", "fma"]
     tiles: tuple[Tile, ...]
-    depth: int  # Of a tile, along the summed axis,
-    min_depth: int  # and the least that a short axis reduces it to.
-    products_per_cycle: int
-    operand_cost: int  # To fetch one from shared memory, in multiplications.
-    threads: int  # That share one `own_rows` by `own_columns` part of the tile.
-    turn_cycles: int = 2500  # To pass a running sum on to the next block, or to add one more block's sum.
+    threads: int  # That share one `own_rows` by `own_columns` part of a tile.
+    min_depth: int  # Of one slice.
+    products_per_cycle: float
+    operand_cost: float  # To fetch an element from shared memory, or for "fma" a vector, in multiplications.
+    by_tma: bool = False  # Whether that copies the operands. Otherwise the block's own threads do.
+    is_persistent: bool = False  # Whether one block on each multiprocessor takes many tiles.
+    stages: int = 3  # Of the circular buffer. More would take the room of another block.
+    copies_per_cycle: float = 10  # Of up to 16 bytes each, for what they take from the arithmetic.
+    step_cycles: float = 350  # That a block waits in each step, for its tiles and at its barrier.
+    exposed: float = 0.45  # The share of a block's work that its own waiting does not overlap.
+    sums_per_cycle: float = 20  # In bytes, through the epilogue.
+    sharing_cycles: float = 1800  # For blocks to add up their sums within the kernel,
+    turn_cycles: float = 2900  # and for each further block among them.
 
 
-def _tiles(*sizes: tuple[int, int, int, int]) -> tuple[Tile, ...]:
-    return tuple(map(Tile._make, sizes))
+def _tiles(*sizes: tuple[int, ...]) -> tuple[Tile, ...]:
+    return tuple(Tile(*each) for each in sizes)
 
 
-_WGMMA_TILES = _tiles(*((rows, columns, 64, columns) for rows in (128, 64) for columns in (256, 128, 64, 32, 16)))
-_MMA_TILES = _tiles(
-    (128, 128, 64, 32), (64, 64, 32, 32), (16, 64, 16, 16), (64, 16, 16, 16), (32, 32, 16, 16), (16, 16, 16, 16)
+def _for_8_bits(tiles: tuple[Tile, ...]) -> tuple[Tile, ...]:
+    """The same bytes in each step, as long as a slice stays within the 128 that float8 may sum at once."""
+    return tuple(tile._replace(depth=2 * tile.depth) for tile in tiles if tile.depth <= 64 * tile.slices)
+
+
+_ONE_GROUP = _tiles(*((64, columns, 64, columns, 64) for columns in (256, 192, 128, 64, 32, 16)))
+_TWO_GROUPS = tuple(tile._replace(rows=128) for tile in _ONE_GROUP)
+_DEEP = _tiles((128, 64, 64, 64, 128), (64, 32, 64, 32, 128))  # Narrow steps are soon done.
+_WGMMA = Unit("wgmma", _TWO_GROUPS + _ONE_GROUP + _DEEP, 128, 16, 2048, 3, by_tma=True, is_persistent=True)._replace(
+    stages=6, copies_per_cycle=150, step_cycles=200, exposed=0.3, sums_per_cycle=64
 )
-_FLOAT8_TILES = (Tile(256, 128, 128, 128), *(tile for tile in _WGMMA_TILES if tile.columns <= 128))
-_FLOAT64_TILES = _tiles(
-    (128, 64, 64, 32), (64, 64, 32, 32), (16, 64, 16, 16), (64, 16, 16, 16), (32, 32, 16, 16), (16, 16, 16, 16)
+_INT8 = _WGMMA._replace(tiles=_for_8_bits(_WGMMA.tiles), min_depth=32, products_per_cycle=4096)
+_FLOAT8_TILES = Tile(256, 128, 128, 128, 128), *(tile for tile in _INT8.tiles if tile.columns <= 128)
+
+_SMALL = _tiles((32, 32, 16, 16, 32), (16, 64, 16, 16, 32), (64, 16, 16, 16, 32))
+_MMA_TILES = _SMALL + _tiles(
+    *((128, 128, 64, 32, 32), (64, 64, 32, 32, 32), (16, 16, 16, 16, 32), (16, 64, 16, 16, 128)),
+    *((32, 32, 32, 32, 128, 4), (16, 32, 16, 16, 256, 2), (16, 16, 16, 16, 256, 4)),
 )
-_FMA_TILES = _tiles((128, 128, 8, 8), (64, 64, 4, 4), (32, 32, 2, 2), (16, 16, 2, 2), (8, 128, 2, 4), (128, 16, 4, 2))
+_FLOAT64_TILES = _SMALL + _tiles(
+    *((64, 64, 32, 32, 16), (64, 32, 32, 16, 32), (16, 16, 16, 16, 16)),
+    *((32, 32, 32, 32, 64, 4), (32, 32, 16, 16, 64, 2), (32, 16, 16, 16, 64, 2), (16, 16, 16, 16, 64, 4)),
+)
+_FLOAT64 = Unit("mma", (Tile(128, 64, 64, 32, 16), *_FLOAT64_TILES), 32, 16, 128, 0.4)
+_FED_FLOAT64_TILES = _tiles((128, 64, 32, 32, 32), (96, 64, 48, 32, 16), (32, 32, 16, 16, 64)) + _FLOAT64_TILES
+
+_MIDDLING = _tiles(
+    *((64, 64, 8, 4, 32), (64, 64, 8, 8, 32, 2), (64, 32, 8, 4, 32, 2), (64, 32, 8, 4, 64, 4)),
+    *((32, 32, 4, 4, 32, 2), (32, 32, 4, 4, 64, 4)),
+)
+_FMA_TILES = _MIDDLING + _tiles(
+    *((128, 64, 8, 8, 16), (64, 64, 8, 8, 16), (64, 64, 4, 4, 32), (32, 32, 2, 2, 32), (16, 16, 2, 2, 32)),
+    *((8, 128, 2, 4, 32), (128, 16, 4, 2, 32), (16, 16, 4, 4, 64, 8)),
+)
+_FMA = Unit("fma", _FMA_TILES, 1, 8, 136, 3.8, sums_per_cycle=18, sharing_cycles=3400, turn_cycles=15)
+_FED_FMA = Unit(
+    "fma", _MIDDLING, 1, 8, 114, 1.8, by_tma=True, copies_per_cycle=22, step_cycles=200, exposed=0.25
+)._replace(sums_per_cycle=14, sharing_cycles=_FMA.sharing_cycles, turn_cycles=_FMA.turn_cycles)
 
 
 class Matmuls(NamedTuple):
-    wgmma: Unit = Unit("wgmma", _WGMMA_TILES, 64, 16, products_per_cycle=2048, operand_cost=8, threads=128)
-    wgmma_int8: Unit = Unit("wgmma", _WGMMA_TILES, 128, 32, products_per_cycle=4096, operand_cost=8, threads=128)
-    wgmma_float8: Unit = wgmma_int8._replace(tiles=_FLOAT8_TILES)  # Partial sums take 64 more registers.
-    mma: Unit = Unit("mma", _MMA_TILES, 32, 16, products_per_cycle=1024, operand_cost=16, threads=32)
-    mma_8_bit: Unit = Unit("mma", _MMA_TILES, 64, 32, products_per_cycle=2048, operand_cost=16, threads=32)
-    mma_float64: Unit = Unit("mma", _FLOAT64_TILES, 16, 16, products_per_cycle=128, operand_cost=4, threads=32)
-    fma: Unit = Unit("fma", _FMA_TILES, 8, 8, products_per_cycle=128, operand_cost=4, threads=1, turn_cycles=250)
-    bytes_per_cycle: int = 48  # From the L2 cache to one multiprocessor.
-    results_per_cycle: int = 16  # In the epilogue.
-    tile_cycles: int = 1500  # To start a tile and to finish it.
-    second_kernel_cycles: int = 4000  # To launch the kernel that adds up the blocks' sums.
-    min_step_cycles: int = 400  # With no producer warp, a block waits this long for its next tiles, while others work.
-    busy_threads: int = 512  # That keep one multiprocessor busy meanwhile.
-    min_tile_elements: int = 8192  # That a tile must move to keep a multiprocessor busy with only one block.
-    accumulator_bytes: int = 256  # In one thread without tensor cores. More would spill.
+    """The rates and cycles are rounded from a fit to the times of about 1,900 tilings and sizes on an H200."""
+
+    wgmma: Unit = _WGMMA
+    wgmma_once: Unit = _WGMMA._replace(tiles=_ONE_GROUP, is_persistent=False, stages=1)  # For a sum of one step.
+    wgmma_int8: Unit = _INT8
+    wgmma_float8: Unit = _INT8._replace(tiles=_FLOAT8_TILES)  # Partial sums take 64 more registers.
+    mma: Unit = Unit("mma", _MMA_TILES, 32, 16, 1024, 18, copies_per_cycle=7, step_cycles=150)
+    mma_8_bit: Unit = mma._replace(tiles=_for_8_bits(_MMA_TILES), min_depth=32, products_per_cycle=2048)
+    mma_float64: Unit = _FLOAT64
+    fed_float64: Unit = _FLOAT64._replace(tiles=_FED_FLOAT64_TILES, by_tma=True, copies_per_cycle=28, exposed=0.25)
+    fma: Unit = _FMA
+    fed_fma: Unit = _FED_FMA
+
+    margin_cycles: float = 1000  # Between two units, a smaller gain is within the error of the estimates.
+    tile_cycles: float = 800  # To start a tile.
+    bytes_per_cycle: float = 64  # From the L2 cache to one multiprocessor.
+    misaligned_traffic: float = 1.6  # Times as much, if rows start within sectors.
+    missing_traffic: float = 3  # Times as much, for the zeros that TMA fills in past an edge.
+    ragged_copies: float = 2  # Times as costly, if each has a guard.
+    gigahertz: float = 1.9  # To count the memory's time in cycles.
+    memory_cycles: float = 1100  # That a tile takes to arrive from beyond the L2 cache.
+    unhidden: float = 0.13  # The share of the shorter of the memory's time and the blocks' that adds to the longer.
+    slice_cost: float = 0.45  # To add up one warp's slice of the sums, in epilogues.
+    shuffle_cycles: float = 1.75
+    second_kernel_cycles: float = 3100  # To launch the kernel that adds up the blocks' sums,
+    part_cycles: float = 2  # and for each sum of a result that it reads.
+    passed_bytes_per_cycle: float = 40  # Of sums, from each multiprocessor to that kernel,
+    gathered_bytes_per_cycle: float = 30  # or from block to block.
+    registers_per_sum: float = 1.5  # For each register of results, with the operands that go into it,
+    spare_registers: int = 32  # and for all else.
+
+    accumulator_bytes: int = 448  # In one thread without tensor cores. More would spill.
     max_results: int = 128  # In one thread with tensor cores, over all the matmuls of a stage.
     max_fma_width: int = 4  # Of its vectors from shared memory, each element of which takes a register.
     min_paired_side: int = 16  # Of a contraction that is no matmul. With less reuse, the L1 cache serves as well.
     min_paired_results: int = 4  # In one thread of such a contraction: those of the smallest tile.
-    thin: int = 32  # With a side this short, a matmul is bound by memory, so its tiles are a cache line deep,
-    max_thin_depth: int = 32  # up to this many elements.
+    long_sum: int = 1024  # From here on tiles pay however few the results are, since their copies are whole vectors.
+    max_whole_sides: int = 160  # Together, of a tile that is then compiled for a product's own sides.
+    max_own_side: int = 16  # Of one thread's part of such a tile.
+    whole_threads: int = 128  # Several such blocks share a multiprocessor, and fill each other's waits.
+    whole_step_bytes: int = 20 << 10  # So two or three of them keep enough bytes in flight.
+    max_steps: int = 16  # That one slice takes at a time,
+    max_unrolled: int = 1024  # and the pairs that a thread then has.
     band: int = 16  # Rows of tiles that are taken together, so that the running blocks share operands in L2.
     min_stages: int = 3  # Of the circular buffer, to hide the latency of its copies.
-    max_stages: int = 6  # More hide nothing further.
     spare_shared_bytes: int = 1024  # For mbarriers and tickets.
     cluster: int = 2  # Blocks that multicast their common operand,
     min_multicast_columns: int = 128  # if its tile is this wide.

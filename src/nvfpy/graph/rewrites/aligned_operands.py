@@ -10,8 +10,8 @@ An operand is read once for each tile of the other, so one more copy of it costs
 
 from attrs import evolve
 
-from nvfpy.dtypes import BFLOAT16, FLOAT32, DType
-from nvfpy.gpu import VECTOR_BYTES, Gpu
+from nvfpy.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType
+from nvfpy.gpu import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Gpu
 from nvfpy.graph import forms
 from nvfpy.graph.builder import Builder
 from nvfpy.graph.matmuls import is_free, tiled_operands
@@ -19,12 +19,14 @@ from nvfpy.graph.nodes import Concat, Elementwise, Graph, Node, Reduce, View, re
 from nvfpy.scalar.matrix_formats import format_of
 from nvfpy.scalar.ops import OPS
 
+_LONG_ROW_BYTES = 8 * LINE_BYTES
+
 
 def align_operands(graph: Graph, gpu: Gpu) -> Graph:
     tuning = gpu.tuning.operands
 
     def is_large(node: Node) -> bool:
-        least = min(tuning.min_products_to_align, tuning.min_products_to_convert)
+        least = min(tuning.min_products_to_align, tuning.min_wide_side_to_align**3, tuning.min_products_to_convert)
         return type(node) is Reduce and node.size * node.length >= least and len(node.operands) == 2
 
     def rule(_: Node, node: Node) -> Node | None:
@@ -33,10 +35,15 @@ def align_operands(graph: Graph, gpu: Gpu) -> Graph:
         products, kind = node.size * node.length, format_of(sources[0].dtype, sources[-1].dtype)
         if {each.dtype for each in (node, *sources)} == {FLOAT32} and products >= tuning.min_products_to_transpose:
             most, (a, b) = products // tuning.min_uses_to_transpose, node.operands
-            return evolve(node, operands=(_transposed(a, b, most), _transposed(b, a, most)))
+            node = evolve(node, operands=(_transposed(a, b, most), _transposed(b, a, most)))
+        itemsize = max(2, *(source.dtype.itemsize for source in sources))
         most = products // tuning.min_uses_to_align * (products >= tuning.min_products_to_align)
+        if itemsize > 2:
+            most = products // tuning.min_wide_side_to_align * (node.length >= tuning.min_wide_side_to_align)
         if not kind or kind.takes_any_layout or kind.accumulator is not node.dtype or not gpu.has_mma:
-            return evolve(node, operands=tuple(_aligned(operand, most, 2) for operand in node.operands))
+            return evolve(node, operands=tuple(_aligned(operand, most, itemsize) for operand in node.operands))
+        if products < min(tuning.min_products_to_align, tuning.min_products_to_convert):
+            return None
         widens = kind.is_rough and not (node.combiner.may_be_rough and kind.runs_on(gpu))
         most_converted, dtype = products // tuning.min_uses_to_convert, BFLOAT16 if widens else None
         left, right = (_converted(operand, most_converted, dtype) for operand in node.operands)
@@ -46,15 +53,20 @@ def align_operands(graph: Graph, gpu: Gpu) -> Graph:
 
 
 def _aligned(node: Node, most: int, itemsize: int) -> Node:
-    """`node`, with the narrow array under its views and casts copied if it is misaligned and at most `most` in size."""
+    """`node`, with the array under its views and casts copied if it is misaligned and at most `most` in size."""
     if node.dtype.itemsize == itemsize and node.size <= most:
         strides, offset = forms.in_memory(node)
-        unit = VECTOR_BYTES // node.dtype.itemsize
+        unit = _unit_bytes(node.dtype) // itemsize
         fastest = min(strides, key=lambda axis: abs(strides[axis]), default=node.shape.index(max(node.shape)))
         others = [offset, *(stride for axis, stride in strides.items() if axis != fastest)]
         fits = strides.get(fastest) == 1 and all(step >= 0 and step % unit == 0 for step in others)
         return node if fits else _padded_copy(node, fastest, node.dtype)
     return evolve(node, operands=(_aligned(node.operands[0], most, itemsize),)) if is_free(node) else node
+
+
+def _unit_bytes(dtype: DType) -> int:
+    """Float64 products are short of L2 bandwidth, which rows that start within sectors waste."""
+    return SECTOR_BYTES if dtype is FLOAT64 else VECTOR_BYTES
 
 
 def _converted(operand: Node, most: int, dtype: DType | None) -> Node | None:
@@ -93,25 +105,27 @@ def _transposed(operand: Node, other: Node, most: int) -> Node:
         rest = [axis for axis in axes if axis not in summed]
         if node.size > most or not summed or not rest or forms.in_memory(node)[0].get(summed[0]) != 1:
             return node
-        is_aligned = node.size // node.shape[summed[0]] * node.dtype.itemsize % VECTOR_BYTES == 0
-        if axes[rest[-1]] in shared or not is_aligned:
+        if axes[rest[-1]] in shared:
             return node
-        return _copy(node, [*summed, *(axis for axis in range(len(node.shape)) if axis not in summed)], node.dtype, 1)
+        is_aligned = node.size // node.shape[summed[0]] * node.dtype.itemsize % VECTOR_BYTES == 0
+        order = [*summed, *(axis for axis in range(len(node.shape)) if axis not in summed)]
+        return _copy(node, order, node.dtype, pads=not is_aligned)
 
     return visit(operand, forms.by_axes(operand.shape))
 
 
 def _padded_copy(node: Node, fastest: int, dtype: DType) -> Node:
     order = [*(axis for axis in range(len(node.shape)) if axis != fastest), fastest]
-    return _copy(node, order, dtype, VECTOR_BYTES // dtype.itemsize)
+    return _copy(node, order, dtype, pads=True)
 
 
-def _copy(node: Node, order: list[int], dtype: DType, unit: int) -> Node:
-    """The node as a view of an array that has its axes in this order, and rows of a multiple of `unit`."""
+def _copy(node: Node, order: list[int], dtype: DType, pads: bool) -> Node:
+    """The node as a view of an array with its axes in this order. It `pads` rows to vectors, and long ones to lines."""
     builder = Builder(lambda: node.origin)
     rows = builder.cast(builder.permute(node, order), dtype)
     *outer, length = rows.shape
-    if spare := -length % unit:
+    unit = LINE_BYTES if length * dtype.itemsize >= _LONG_ROW_BYTES else _unit_bytes(dtype)
+    if spare := -length % (unit // dtype.itemsize) * pads:
         pieces = rows, builder.full((*outer, spare), 0, dtype)
         copy: Node = Concat((*outer, length + spare), dtype, pieces, node.origin, len(outer))
     else:

@@ -26,8 +26,7 @@ from nvfpy.ir.kernel import (
     Store,
 )
 from nvfpy.ir.matrices import GroupMma, MatrixFence, MatrixLoad, Mma, Operand
-from nvfpy.scalar import algebra
-from nvfpy.scalar.expr import TRUE, ZERO, Expr, Ref, call, cast, constant
+from nvfpy.scalar.expr import TRUE, Expr, Ref, cast, constant
 from nvfpy.scalar.matrix_formats import FORMATS
 from nvfpy.scalar.origin import NOWHERE
 
@@ -136,8 +135,7 @@ def _copy(copy: AsyncCopy) -> Asm:
     text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [%0], [%1], {size}"  # Only 16 bytes can bypass L1.
     if copy.present is None:
         return Asm(f"{text};", copy.target, source)
-    # The last operand is how many bytes to read. Even for none, the address is kept a valid one.
-    source = source.buffer[call("where", algebra.less(0, copy.present), source.offset, ZERO)]
+    # The last operand is how many bytes to read. With none, the address may lie outside the array.
     return Asm(f"{text}, %2;", copy.target, source, (cast(copy.present * source.dtype.itemsize, INT32),))
 
 
