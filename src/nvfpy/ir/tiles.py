@@ -227,7 +227,7 @@ class TileSort(Statement):
 class Epilogue(Statement):
     """The block's threads are to share the loops over `rows` and `columns`, `at_once` vectors of `width` at a time.
 
-    With an `alignment`, a warp's part of each row of the first store is to start at a multiple of so many elements.
+    With an `alignment` the width is 1, and a warp's part of each row of the first store starts at a multiple of that.
     """
 
     rows: Step

@@ -45,7 +45,7 @@ class _Layout:
         work = tuple(statement for statement in walk(kernel) if isinstance(statement, Placed))
         self.computed = effects_of(work).writes
         rows, columns = constant(start.rows.extent), constant(start.columns.extent)
-        vectors = (columns + max(start.alignment - start.width, 0)) // start.width  # In a row, with its shift.
+        vectors = (columns + max(start.alignment - 1, 0)) // start.width  # In a row, with its shift.
         across = gcd(1 << (columns // start.width - 1).bit_length(), kernel.threads)
         across = min(across, kernel.gpu.warp) if start.alignment else across
         down, pieces = kernel.threads // across, -(-vectors // across)
@@ -61,8 +61,8 @@ class _Layout:
         self.vector = new_step("v", start.width)
         first = self.step.var % phases * down + self.row.var
         row = (self.step.var // phases * at_once + self.unrolled_row.var) * apart + first
-        column = (self.unrolled_column.var * across + self.lane.var) * start.width + self.vector.var
-        column -= self._misalignment(work, first) if start.alignment else 0
+        column = (self.unrolled_column.var * across + self.lane.var) * start.width
+        column = column - self._misalignment(work, first) if start.alignment else column + self.vector.var
         self.in_rows = algebra.less(row, rows)
         self.in_columns = algebra.less_equal(0, column), algebra.less(column, columns)
         self.in_new_loops = substitution({start.rows.var: row, start.columns.var: column})
@@ -78,12 +78,12 @@ class _Layout:
         return None
 
     def _misalignment(self, work: tuple[Placed, ...], row: Expr) -> Expr:
-        """How far past an aligned address the first store starts this row of the tile, in whole vectors."""
-        rows, columns, width = self.start.rows.var, self.start.columns.var, self.start.width
+        """How far past an aligned address the first store starts this row of the tile."""
+        rows, columns = self.start.rows.var, self.start.columns.var
         stores = (each.target for each in walk(work) if isinstance(each, Store | Atomic))
         offsets = (each.offset for each in stores if algebra.slope(each.offset, columns) == 1)
         offset = next((each for each in offsets if self.computed.isdisjoint(each.uses)), ZERO)
-        return substitute(offset, {rows: row, columns: ZERO}) % self.start.alignment // width * width
+        return substitute(offset, {rows: row, columns: ZERO}) % self.start.alignment
 
     def body(self, body: Body) -> Body:
         """Work that is the same in all steps stays outside the loop over them."""
@@ -131,14 +131,13 @@ class _Layout:
 
     def _in_one_test(self, mask: Mask) -> Mask:
         """A row's guards and its ends as one length, since a test for each would cost more than the narrow store."""
-        steps = self.unrolled_column.var * (self.lane.extent * self.start.width)
+        steps = self.unrolled_column.var * self.lane.extent
         ends, row, others = [], [], []
         for guard in mask:
-            guard = substitute(guard, {self.vector.var: ZERO}) if algebra.is_uniform(guard, self.vector.var) else guard
-            room, columns = algebra.margin(guard), {self.unrolled_column.var, self.vector.var}
-            if self.computed.isdisjoint(guard.uses) and columns.isdisjoint(guard.uses):
+            room = algebra.margin(guard)
+            if self.computed.isdisjoint(guard.uses) and self.unrolled_column.var not in guard.uses:
                 row.append(guard)
-            elif room is not None and columns.isdisjoint((room + steps).uses):
+            elif room is not None and self.unrolled_column.var not in (room + steps).uses:
                 ends.append(room + steps + 1)
             else:
                 others.append(guard)

@@ -33,8 +33,7 @@ def _layout(state: State, rows: Axis, columns: Axis, width: int) -> EpilogueLayo
     (matmul,), store, tuning = state.reductions, state.stores[0], state.gpu.tuning
     at_once = 1 if matmul.cost_after >= tuning.costs.heavy else tuning.matmuls.epilogue_vectors
     widest = VECTOR_BYTES // max(store.dtype.itemsize, matmul.result_bytes)
-    down, along = (store.stride(state.leaves_of(axis)[-1]) for axis in (rows, columns))
-    is_shifted = along == 1 and (width < widest or (down or 0) * store.dtype.itemsize % SECTOR_BYTES > 0)
+    is_shifted = width < widest and store.stride(state.leaves_of(columns)[-1]) == 1
     # Each step of the rows has its own shift, so it would repeat a store that only the columns have.
     is_shifted &= all(state.sites[each].roots & state.roots(rows) for each in state.stores)
     # Only a power of two of columns can be swizzled, and a shifted warp would pay for that at each element.
@@ -43,8 +42,8 @@ def _layout(state: State, rows: Axis, columns: Axis, width: int) -> EpilogueLayo
         state.structure.matmuls[0].result,
         state.number[rows],
         state.number[columns],
-        width,
-        at_once * (widest // width if is_shifted else 1),
+        1 if is_shifted else width,  # Narrow vectors are slower than single elements, whose guards are simpler.
+        at_once * (widest if is_shifted else 1),
         alignment=SECTOR_BYTES // store.dtype.itemsize * is_shifted,
         padding=max(_STRIP, VECTOR_BYTES // matmul.result_bytes) * is_padded,
     )

@@ -82,7 +82,8 @@ class Matmuls(NamedTuple):
     """The rates and cycles are rounded from a fit to the times of about 1,900 tilings and sizes on an H200."""
 
     wgmma: Unit = _WGMMA
-    wgmma_once: Unit = _WGMMA._replace(tiles=_ONE_GROUP, is_persistent=False, stages=1)  # For a sum of one step.
+    # With a sum of one step, a block is mostly its epilogue. Several small ones overlap theirs.
+    wgmma_once: Unit = _WGMMA._replace(tiles=_ONE_GROUP, is_persistent=False, stages=1)
     wgmma_int8: Unit = _INT8
     wgmma_float8: Unit = _INT8._replace(tiles=_FLOAT8_TILES)  # Partial sums take 64 more registers.
     mma: Unit = Unit("mma", _MMA_TILES, 32, 16, 1024, 18, copies_per_cycle=7, step_cycles=150)
@@ -96,7 +97,7 @@ class Matmuls(NamedTuple):
     tile_cycles: float = 800  # To start a tile.
     bytes_per_cycle: float = 64  # From the L2 cache to one multiprocessor.
     misaligned_traffic: float = 1.6  # Times as much, if rows start within sectors.
-    missing_traffic: float = 3  # Times as much, for the zeros that TMA fills in past an edge.
+    missing_traffic: float = 6  # Times as much, for the zeros that TMA fills in past an edge.
     ragged_copies: float = 2  # Times as costly, if each has a guard.
     gigahertz: float = 1.9  # To count the memory's time in cycles.
     memory_cycles: float = 1100  # That a tile takes to arrive from beyond the L2 cache.

@@ -118,16 +118,19 @@ def _offers(s: Schedule, product: Product, sides: dict[Access, Axis], m: Axis, n
 
     def offer(unit: Unit, tiles: tuple[Tile, ...], most_results: int, can_stay: bool) -> Offer:
         epilogue: Epilogue = "in_place" if can_stay or count > 1 or not matmul.factors else "regroup"
-        if unit.instruction == "wgmma" and stores_by_tma and (count > 1 or (is_light and not loads_results)):
-            return Offer(unit, tiles, most_results, "bulk", s.stores[0].dtype.itemsize)
         return Offer(unit, tiles, most_results, epilogue, matmul.result_bytes)
 
     for unit in units:
-        if matmul.state_bytes == FLOAT64.itemsize:  # A thread's pairs of results are whole vectors already.
+        most_results = tuning.max_results // count
+        if unit.instruction == "wgmma" and stores_by_tma and (count > 1 or (is_light and not loads_results)):
+            yield Offer(unit, unit.tiles, most_results, "bulk", s.stores[0].dtype.itemsize)
+        elif unit is tuning.wgmma and k.extent <= tuning.wgmma_once.tiles[0].depth:
+            yield offer(tuning.wgmma_once, tuning.wgmma_once.tiles, most_results, False)
+        elif matmul.state_bytes == FLOAT64.itemsize:  # A thread's pairs of results are whole vectors already.
             needs_room = not is_light or len(s.loads) > 2
-            yield offer(unit, unit.tiles, in_registers if needs_room else tuning.max_results // count, is_light)
+            yield offer(unit, unit.tiles, in_registers if needs_room else most_results, is_light)
         else:
-            yield offer(unit, unit.tiles, tuning.max_results // count, False)
+            yield offer(unit, unit.tiles, most_results, False)
     if product.pair_cost:  # The work on a pair is copied for each of a thread's results.
         in_registers = in_registers // max(product.pair_cost, 2)
     in_registers = max(in_registers, tuning.min_paired_results)
@@ -148,11 +151,10 @@ def _tensor_core_units(s: Schedule, sides: dict[Access, Axis], k: Axis, by_tma: 
     if kind.accumulator is FLOAT64:
         return [tuning.fed_float64 if by_tma else tuning.mma_float64] * s.gpu.has_fast_float64
     if dtype.itemsize > 1:
-        is_one_step = k.extent <= tuning.wgmma_once.tiles[0].depth
-        in_groups, in_warps = [tuning.wgmma, *[tuning.wgmma_once] * is_one_step], tuning.mma
+        in_groups, in_warps = tuning.wgmma, tuning.mma
     else:
-        in_groups, in_warps = [tuning.wgmma_float8 if kind.is_rough else tuning.wgmma_int8], tuning.mma_8_bit
-    return [*in_groups, in_warps] if by_tma and s.gpu.has_wgmma else [in_warps]
+        in_groups, in_warps = tuning.wgmma_float8 if kind.is_rough else tuning.wgmma_int8, tuning.mma_8_bit
+    return [in_groups, in_warps] if by_tma and s.gpu.has_wgmma else [in_warps]
 
 
 def _spread(
