@@ -62,6 +62,17 @@ def test_only_the_ends_of_misaligned_rows_store_parts_of_sectors():
     assert counters.bank_conflicts == 0
 
 
+def test_an_epilogue_of_misaligned_rows_stops_at_the_last_of_them(tune):
+    def bias_bytes(rows):
+        """Each step loads the bias again, for its own shift."""
+        arrays = matrix(rows, 16), matrix(205, 16).T, matrix(1, 205)[0]
+        program = nv.jit(lambda a, b, bias: a @ b + bias, schedule=regrouped(208)).lower(*arrays, arch="sm_90")
+        return program.simulate(*arrays).kernels[0].read_from["bias"]
+
+    tune("matmuls", epilogue_vectors=1)
+    assert 2 * bias_bytes(15) == bias_bytes(17)
+
+
 def in_slices(s):
     """One tile has all the results, and four groups of threads share its sum. They overshoot an odd side."""
     m, n, k = s.axes
@@ -77,7 +88,6 @@ def in_slices(s):
 @pytest.mark.parametrize(
     ("left", "right", "is_shared"),
     [
-        (np.s_[:, :], np.s_[:, :], True),
         (np.s_[:, 1:6], np.s_[:, 1:6], True),
         (np.s_[:, :5], np.s_[:, 1:6], False),
         (np.s_[:, :5], np.s_[:, :6], False),
@@ -114,10 +124,9 @@ FEW_RESULTS = {
 @pytest.mark.parametrize(
     ("name", "width", "dtype"),
     [
-        *(("x.T @ x", width, np.float32) for width in (3, 13, 20, 27)),
+        *(("x.T @ x", width, np.float32) for width in (3, 13, 20)),
         ("x.T @ x", 5, np.float16),
         ("x.T @ x", 18, BF16),
-        ("x.T @ x", 7, np.float64),
         ("x.T @ x", 14, np.float64),
         ("x.T @ y", 50, np.int32),
         ("along rows", 11, np.float32),

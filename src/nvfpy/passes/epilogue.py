@@ -44,6 +44,8 @@ class _Layout:
         self.start = start
         work = tuple(statement for statement in walk(kernel) if isinstance(statement, Placed))
         self.computed = effects_of(work).writes
+        stores = [each for each in walk(work) if isinstance(each, Store | Atomic)]
+        self.stores = [each for each in stores if each.target.buffer.space == "global"]
         rows, columns = constant(start.rows.extent), constant(start.columns.extent)
         vectors = (columns + max(start.alignment - 1, 0)) // start.width  # In a row, with its shift.
         across = gcd(1 << (columns // start.width - 1).bit_length(), kernel.threads)
@@ -54,7 +56,7 @@ class _Layout:
         phases = apart // down
         self.step = new_step("row_step", -(-rows // (at_once * apart)) * phases)
         self.steps = self.step.extent
-        if start.alignment and (present := self._rows_present(work)):  # A masked access takes as long to issue.
+        if start.alignment and (present := self._rows_present()):  # A masked access takes as long to issue.
             self.steps = algebra.ceil_divide(present, at_once * apart) * phases
         self.unrolled_row, self.row = new_step("u", at_once), new_step("row_lane", down)
         self.unrolled_column, self.lane = new_step("u", pieces), new_step("row_lane", across)
@@ -62,14 +64,14 @@ class _Layout:
         first = self.step.var % phases * down + self.row.var
         row = (self.step.var // phases * at_once + self.unrolled_row.var) * apart + first
         column = (self.unrolled_column.var * across + self.lane.var) * start.width
-        column = column - self._misalignment(work, first) if start.alignment else column + self.vector.var
+        column = column - self._misalignment(first) if start.alignment else column + self.vector.var
         self.in_rows = algebra.less(row, rows)
         self.in_columns = algebra.less_equal(0, column), algebra.less(column, columns)
         self.in_new_loops = substitution({start.rows.var: row, start.columns.var: column})
 
-    def _rows_present(self, work: tuple[Placed, ...]) -> Expr | None:
+    def _rows_present(self) -> Expr | None:
         """How many of the tile's rows any store takes, if the array may end before they do."""
-        row, masks = self.start.rows.var, [each.mask for each in walk(work) if isinstance(each, Store | Atomic)]
+        row, masks = self.start.rows.var, [each.mask for each in self.stores]
         for guard in (guard for guard in masks[0] if all(guard in mask for mask in masks)):
             room = algebra.margin(guard)
             is_known = self.computed.isdisjoint(guard.uses) and self.start.columns.var not in guard.uses
@@ -77,11 +79,10 @@ class _Layout:
                 return call("minimum", call("maximum", room + row + 1, ZERO), self.start.rows.extent)
         return None
 
-    def _misalignment(self, work: tuple[Placed, ...], row: Expr) -> Expr:
+    def _misalignment(self, row: Expr) -> Expr:
         """How far past an aligned address the first store starts this row of the tile."""
         rows, columns = self.start.rows.var, self.start.columns.var
-        stores = (each.target for each in walk(work) if isinstance(each, Store | Atomic))
-        offsets = (each.offset for each in stores if algebra.slope(each.offset, columns) == 1)
+        offsets = (each.target.offset for each in self.stores if algebra.slope(each.target.offset, columns) == 1)
         offset = next((each for each in offsets if self.computed.isdisjoint(each.uses)), ZERO)
         return substitute(offset, {rows: row, columns: ZERO}) % self.start.alignment
 
