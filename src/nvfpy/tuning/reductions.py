@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     spare_registers: int = 16  # That a light body needs beside the row itself,
     edge_registers: int = 8  # and more if the row is ragged, or the GPU is not a Hopper.
     spare_shared_bytes: int = 4096  # For the reduction's exchange, beside a row that is kept in shared memory.
-    max_crossed_length: int = 128  # Of rows of which a block takes enough to transpose an array of the other layout.
+    max_crossed_length: int = 256  # Of kept rows, of which a block takes enough to transpose another array. Else half.
     max_padded: int = 4  # Up to so many vectors for each thread, a small stage's idle steps cost less than a compile.
     max_welford_width: int = 4  # Wider vectors get an accumulator for each element, and those share one count.
     gathered_length: int = 1 << 12  # Rows this long, whose elements are all gathered, get a warp each,

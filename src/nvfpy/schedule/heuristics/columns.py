@@ -133,8 +133,9 @@ def _stream(s: Schedule, strips: Strips, down: Axis, big: list[Access], is_reali
     vector, phases = strips.width * load_bytes(big), extent_of(s, "block")
     elements = phases * strips.vectors * strips.width * down.extent
     is_large = elements * load_bytes(big) >= tuning.large_bytes
-    # Realigned loads overlap, so it takes more of them to keep as many bytes in flight.
-    weight = ceil_div(vector, 2) if is_realigned and len(big) == 1 else vector
+    # Realigned loads overlap, and those of a concatenation are mostly masked, so more must be in flight.
+    are_masked = len(big) > 1 and 2 * sum(each.bytes for each in big if not each.is_store) <= elements * load_bytes(big)
+    weight = ceil_div(vector, 2) if are_masked or (is_realigned and len(big) == 1) else vector
     most = general.max_unroll if down.extent <= tuning.short else general.max_column_unroll
     unroll = min(loads_at_once(s, elements, 1, weight, most), power_of_two_above(down.extent))
     steps = ceil_div(down.extent, unroll)

@@ -52,7 +52,9 @@ def rows(s: Schedule) -> bool:
         _in_order(s, row, extent([all_rows]))
         unroll, is_ragged = 1, False
     else:
-        vectors, width = vectors_along(s, inner, big, original)
+        # In short rows that are kept, every warp would have ragged vectors to store. Narrow ones cost less.
+        may_be_ragged = not rows_wait(s) or inner.extent > s.gpu.tuning.short_rows.max_length
+        vectors, width = vectors_along(s, inner, big, original if may_be_ragged else ())
         is_ragged = vectors.extent * width > inner.extent
         unroll = _spread_row(s, s.merge(*outer, vectors), width, big, all_rows, is_ragged)
     side_by_side = max(s.gpu.tuning.general.small_block // s.threads, 1)
@@ -77,7 +79,8 @@ def _suits_columns(s: Schedule, big: list[Access], crossing: Access) -> bool:
     general, length = s.gpu.tuning.general, extent(along(s))
     strip_bytes = length * SECTOR_BYTES * load_bytes(big) // crossing.dtype.itemsize
     fits = strip_bytes <= general.kept_bytes * general.large_block * s.gpu.max_cluster
-    return length > s.gpu.tuning.rows.max_crossed_length and (fits or not rows_wait(s))
+    longest = s.gpu.tuning.rows.max_crossed_length
+    return length > longest and fits if rows_wait(s) else 2 * length > longest
 
 
 def _gathers_many_long_rows(s: Schedule, big: list[Access], all_rows: Axis | None, row: Axis) -> bool:
@@ -103,7 +106,7 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], all_rows:
     is_plain = all(load.stride(row) == width for load in loads) and width * big[0].dtype.itemsize == VECTOR_BYTES
     # For a row just over a power of two, each thread takes a quarter more rather than the threads doubling.
     threads = power_of_two_above(ceil_div(row.extent, preferred + preferred // 4 * is_roomy))
-    cluster, threads = 1, max(threads, min(_fewest_lanes(s, all_rows, big), power_of_two_below(row.extent)))
+    cluster, threads = 1, max(threads, _fewest_lanes(s, all_rows, work, big))
     if threads > general.medium_block:
         cluster, threads = long_row_shape(s, work)
     elif waits and tailored and is_ragged and not is_heavy and threads >= s.gpu.warp:
@@ -138,12 +141,15 @@ def _spread_row(s: Schedule, row: Axis, width: int, big: list[Access], all_rows:
     return rows_at_once if is_roomy and threads < s.gpu.warp else 1
 
 
-def _fewest_lanes(s: Schedule, all_rows: Axis | None, big: list[Access]) -> int:
-    """Along a short row. Stores need whole lines, but the L1 cache joins loads that are at most a sector apart."""
-    if any(access.is_store for access in big) or rows_wait(s) or all_rows is None:
-        return s.gpu.tuning.general.min_lanes
-    pitch = max((load.spacing(all_rows) or LINE_BYTES) * load.dtype.itemsize for load in big)
-    return power_of_two_above(ceil_div(min(pitch, LINE_BYTES), SECTOR_BYTES))
+def _fewest_lanes(s: Schedule, all_rows: Axis | None, work: Rows, big: list[Access]) -> int:
+    """Along a short row. Stores need several sectors, but the L1 cache joins loads that are at most a sector apart."""
+    lanes = s.gpu.tuning.general.min_lanes
+    if all_rows and not rows_wait(s) and not any(access.is_store for access in big):
+        pitch = max((load.spacing(all_rows) or LINE_BYTES) * load.dtype.itemsize for load in big)
+        lanes = power_of_two_above(ceil_div(min(pitch, LINE_BYTES), SECTOR_BYTES))
+    elif work.width * big[0].dtype.itemsize <= REGISTER_BYTES and work.length >= lanes * lanes:
+        lanes *= 2
+    return min(lanes, power_of_two_below(work.length))
 
 
 def _stream_row(s: Schedule, row: Axis, work: Rows, unroll: int, cluster: int) -> None:

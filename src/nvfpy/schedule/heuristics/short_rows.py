@@ -120,7 +120,8 @@ def _tile_for(s: Schedule, row: Axis, big: list[Access]) -> _Tile:
     else:
         fewest, neighbours = s.gpu.warp, BANK_BYTES // gcd(BANK_BYTES, row.extent * big[0].dtype.itemsize)
     row_bytes = ceil_div(row.extent, sharing) * load_bytes(big)  # Of one thread.
-    each = max(power_of_two_below(general.bytes_in_flight // row_bytes), neighbours)
+    each = power_of_two_below(general.bytes_in_flight // row_bytes) if fills_gpu(s, extent(s.axes)) else 1
+    each = max(each, neighbours)
     return _Tile(sharing, in_warp, max(general.small_block // sharing, fewest), each, neighbours)
 
 
