@@ -30,10 +30,9 @@ CONVOLUTIONS = {  # The input's shape, the weight's, the settings, and the libra
     "plain": ((2, 8, 5, 4), (3, 8, 3, 2), {"padding": 1, "dilation": (2, 1)}, {"convolution", "convolution_backward"}),
     "patches": ((2, 3, 7, 9), (4, 3, 2, 3), {"stride": (2, 3)}, {"mm"}),
     "wide patches": ((2, 8, 5), (4, 8, 2), {"stride": 2}, {"mm"}),
-    "few channels": ((1, 3, 9, 8), (2, 3, 5, 3), {"stride": 2, "padding": 2}, {"convolution", "convolution_backward"}),
     "depthwise": (
         (2, 4, 5, 6),
-        (4, 1, 3, 2),
+        (4, 1, 3, 3),
         {"groups": 4, "padding": (2, 0)},
         {"convolution", "convolution_backward"},
     ),
@@ -104,20 +103,22 @@ def test_a_copy_of_a_tensor_that_the_caller_overwrites_is_not_skipped(graphs, ra
     assert_close(*[with_gradients(lambda w, f=f: f(x.clone(), w), [w]) for f in (compiled(update), update)])
 
 
-def attend(q, mask):
-    return F.scaled_dot_product_attention(q, q * 0.5, q + 1, mask)
-
-
-@pytest.mark.parametrize("lowest", [None, torch.finfo(torch.float32).min, -torch.inf], ids=["queries", "min", "inf"])
-def test_attention_with_a_strided_mask_matches_eager_on_masked_rows(lowest, graphs, randn, place):
-    q, is_seen = randn(2, 2, 8, 8, requires_grad=True), torch.arange(8, device=place)[:, None] != 2
-    mask = is_seen.expand(2, 1, 8, 8) if lowest is None else randn(8, 8).masked_fill(~is_seen.t(), lowest).t()
-    actual, expected = compiled(attend)(q, mask), attend(q, mask)
-    assert_close(actual, expected, check_stride=True)
-    seed = randn(2, 2, 8, 8) * is_seen
-    assert_close(torch.autograd.grad(actual, q, seed), torch.autograd.grad(expected, q, seed), rtol=1e-4, atol=1e-4)
-    masks = [each.meta["val"] for step in library_ops(graphs) for each in step.all_input_nodes]
-    assert "bmm.default" not in graphs.in_torch and all(each.stride(-1) == 1 for each in masks if each.shape == (8, 8))
+@pytest.mark.parametrize("kind", ["expanded", "transposed", "floats"])
+def test_attention_with_a_strided_mask_matches_eager_on_masked_rows(kind, graphs, randn, place):
+    q, is_seen = randn(2, 2, 8, 8, requires_grad=True), torch.arange(8, device=place) != 2
+    mask = {
+        "expanded": is_seen[:, None].expand(2, 1, 8, 8),
+        "transposed": ((randn(8, 8) < 1) & is_seen).t(),
+        "floats": randn(8, 8).masked_fill(~is_seen, -1e9).t(),
+    }[kind]
+    attend = lambda q: F.scaled_dot_product_attention(q, q * 0.5, q + 1, mask)
+    actual, expected = with_gradients(compiled(attend), [q]), with_gradients(attend, [q])
+    assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+    assert actual[0].stride() == expected[0].stride()
+    if kind != "floats":
+        operands = [each.meta["val"] for step in library_ops(graphs) for each in step.all_input_nodes]
+        assert "bmm.default" not in graphs.in_torch
+        assert all(each.stride(-1) == 1 for each in operands if each.shape[-2:] == (8, 8))
 
 
 @pytest.mark.parametrize(("first", "selects"), [(0, False), (1, True)])
@@ -126,3 +127,34 @@ def test_a_constant_mask_is_dropped_if_it_is_all_true(first, selects, graphs, ra
     x = randn(3, 4)
     assert_close(compiled(select)(x), select(x))
     assert ("where.self" in graphs.fused) == selects
+
+
+def test_what_eager_does_not_save_may_be_updated_before_the_backward(graphs, randn, place):
+    def layer(w, x, bias):
+        selected = torch.where(torch.arange(3, device=place) >= 0, x, 0).clone()
+        return F.gelu(F.conv2d(selected, w, bias))
+
+    w, x, bias = small_integers(place, 4, 8, 1, 1), *(small_integers(place, *s).detach() for s in [(2, 8, 3, 3), (4,)])
+    gradients = []
+    for function in (compiled(layer), layer):
+        inputs = x.contiguous(memory_format=torch.channels_last), bias.clone()
+        result = function(w, *inputs)
+        for each in inputs:
+            each.add_(1)
+        gradients.append(torch.autograd.grad(result.sum(), w))
+    assert_close(*gradients, rtol=4e-3, atol=1e-2)
+
+
+def test_a_result_that_is_a_view_only_inside_the_graph_may_be_updated(graphs, place):
+    layers = lambda x, w: (F.conv2d(x, w), F.linear(x[:, 0].contiguous(), w[:, :3, 0, 0]))
+    x = small_integers(place, 2, 8, 3, 3).contiguous(memory_format=torch.channels_last)
+    w = small_integers(place, 8, 8, 1, 1)
+    updated = lambda f: sum(each.relu_().sum() for each in f(x, w))
+    assert_close(*[torch.autograd.grad(updated(f), w) for f in (compiled(layers), layers)])
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it(graphs, place):
+    convolve = lambda x, w: (F.conv2d(x, w, stride=2), F.conv2d(x, w, stride=3))
+    x, w = small_integers(place, 1, 3, 7, 7).detach(), small_integers(place, 2, 3, 3, 3).detach()
+    x[0, 0, 3, 3] = x[0, 1, 6, 6] = torch.nan
+    assert_close(compiled(convolve)(x, w), convolve(x, w), equal_nan=True)

@@ -3,9 +3,13 @@
 # The share of a graph's peak memory that overwriting a tensor must save. It costs two plans and a kernel of its own.
 LEAST_REUSE_GAIN = 0.005
 
-ROW_MULTIPLE = 8  # cuBLAS and cuDNN use their fast kernels on rows, or channels, of a multiple of 16 bytes.
+ROW_MULTIPLE = 8  # cuBLAS uses its fast kernels on rows of a multiple of 16 bytes.
 
 LARGEST_CONSTANT = 1 << 20  # In bytes. Masks up to this size are computed while compiling, in about a millisecond.
+
+DEPTHWISE_WINDOWS = (3, 5, 7)  # Sides of squares. In channels-last, a window of 1 x 4 took cuDNN 3 times as long.
+
+LONGEST_COPIED_VECTOR = 1 << 16  # Of those that a forward saves only to recompute from. It covers biases.
 
 LARGEST_POOLING_WINDOW = 9  # In elements. Windows are unrolled, so larger ones are left to torch's loops.
 

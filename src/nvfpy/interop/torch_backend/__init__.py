@@ -1,10 +1,10 @@
 """The `torch.compile` back end. torch finds it by its entry point, under the name "nvfpy".
 
 `driver` has torch functionalize the captured graph (`view_updates`, `attention`, `decompositions`), simplifies it
-(`convolutions`, `layouts`, `rewrites`, `padding`) and divides it into a forward and a backward (`saved_values`).
-`partition` cuts each into library ops and fused regions, `epilogues` moves a few matrix products into those, and
-`reuse` lets results take the memory of dying tensors. `regions` turns a region into a jitted function through
-`lowerings/`, and `host` writes the Python that calls them in order.
+(`convolutions`, `layouts`, `rewrites`, `padding`) and divides it into a forward and a backward (`recomputation`,
+`saved_values`). `partition` cuts each into library ops and fused regions, `epilogues` moves a few matrix products into
+those, and `reuse` lets results take the memory of dying tensors. `regions` turns a region into a jitted function
+through `lowerings/`, and `host` writes the Python that calls them in order.
 """
 
 import torch

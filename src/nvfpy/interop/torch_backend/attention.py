@@ -1,9 +1,9 @@
-"""Lets `scaled_dot_product_attention` use its fused kernels whatever the layout of its mask.
+"""Lets `scaled_dot_product_attention` use its fused kernels whatever the layout of its boolean mask.
 
-They need a mask whose keys are adjacent in memory. For any other, torch stores all the scores in float32.
+They need a mask whose keys are adjacent in memory. For any other, torch stores all the scores in float32. Masks of
+floats are left to that: on a row of very low values, the fused kernels give other results and gradients.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -14,8 +14,6 @@ from torch.fx import GraphModule
 
 from nvfpy.interop.torch_backend import meta
 from nvfpy.interop.torch_backend.kinds import is_simulating
-
-_ABSORBING = -(2.0**28)  # A score that is added to less than this is rounded away, even in float32.
 
 
 def mend_attention_masks(captured: GraphModule) -> None:
@@ -29,7 +27,9 @@ def _mend(module: GraphModule) -> None:
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
         given = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
         mask, result = given and given.meta.get("example_value"), node.meta.get("example_value")
-        if _is_plain(mask) and _is_plain(result) and meta.hint(mask.stride(-1)) != 1 and meta.is_dense(result):
+        if not (_is_plain(mask) and _is_plain(result) and meta.is_dense(result)):
+            continue
+        if mask.dtype is torch.bool and meta.hint(mask.stride(-1)) != 1:
             node.target, node.kwargs = _attend_in_order, {**node.kwargs, "order": meta.memory_order(result)[::-1]}
             module.recompile()
 
@@ -37,7 +37,8 @@ def _mend(module: GraphModule) -> None:
 def _is_plain(tensor: Any) -> bool:
     if not isinstance(tensor, torch._subclasses.FakeTensor) or tensor.is_nested or tensor.ndim < 2:
         return False
-    return (tensor.is_cuda or is_simulating()) and all(map(meta.hint, tensor.shape))
+    has_kernel = (tensor.is_cuda or is_simulating()) and tensor.dtype is not torch.float64
+    return has_kernel and all(map(meta.hint, tensor.shape))
 
 
 def _attend_in_order(*args: Any, order: tuple[int, ...], **kwargs: Any) -> Tensor:
@@ -49,14 +50,6 @@ def _attend_in_order(*args: Any, order: tuple[int, ...], **kwargs: Any) -> Tenso
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     mask = attn_mask[tuple(slice(1 if meta.hint(stride) == 0 else None) for stride in attn_mask.stride())]
-    is_repeated = meta.hint(mask.shape[-1]) == 1
-    if is_repeated and mask.dtype is torch.bool:  # Each query sees all of the keys, or none.
+    if meta.hint(mask.shape[-1]) == 1:  # Each query sees all of the keys, or none.
         return torch.where(mask, F.scaled_dot_product_attention(query, key, value, None, *args, **kwargs), 0)
-    if mask.is_floating_point():
-        if is_repeated or attn_mask.requires_grad:
-            mask = attn_mask  # The kernels do not repeat along keys, and each element has a gradient of its own.
-        # A row that is all `finfo.min` gives its keys equal weights. The fused kernels would overflow on it.
-        peak = mask.detach().amax(-1, keepdim=True)
-        is_absorbing = (peak < _ABSORBING) & (peak > -math.inf)
-        query, mask = torch.where(is_absorbing, 0, query), torch.where(is_absorbing, mask - peak, mask)
     return F.scaled_dot_product_attention(query, key, value, mask.contiguous(), *args, **kwargs)

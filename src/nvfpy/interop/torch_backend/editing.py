@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from nvfpy.interop.torch_backend import meta
 
@@ -46,7 +47,8 @@ def replace(old: Node, new: Node | None) -> None:
     """The users of `old` get the elements of `new`, which nothing else may use, with the strides that they expect."""
     if new is not None:
         like = meta.value(old)
-        if str((meta.value(new).stride(), meta.value(new).storage_offset())) == str((like.stride(), 0)):
+        layouts = [(each.stride(), each.storage_offset()) for each in (meta.value(new), like)]
+        if statically_known_true(sym_eq(*layouts)):
             new.meta["val"] = like  # The fake values of its views share that one's storage.
         else:
             new = restore(old, new, like)

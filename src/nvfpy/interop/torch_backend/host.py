@@ -11,6 +11,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from nvfpy.interop.torch_backend import meta
+from nvfpy.interop.torch_backend.ordering import written_storages
 from nvfpy.interop.torch_backend.partition import Partition, Region, operands_of
 from nvfpy.interop.torch_backend.regions import jitted
 
@@ -21,8 +22,8 @@ _QUICKER = {
     aten.mm.default: torch.mm,
     aten.bmm.default: torch.bmm,
     aten.addmm.default: torch.addmm,
-    aten.view.default: torch.reshape,  # It copies if a library lays a result out otherwise than its fake value says.
-    aten._unsafe_view.default: torch.reshape,
+    aten.view.default: torch.Tensor.view,
+    aten._unsafe_view.default: torch.Tensor.view,
     aten.permute.default: torch.permute,
     aten.t.default: torch.t,
     aten.unsqueeze.default: torch.unsqueeze,
@@ -113,9 +114,14 @@ class _Writer:
         elif meta.is_getitem(node):
             call = f"{self._spell(node.args[0])}[{self._spell(node.args[1])}]"
         else:
-            function = self._global(_QUICKER.get(node.target, node.target), str(node.target.__name__))
+            # A library or a hook may lay a tensor out otherwise than its fake value says. A reader can take a copy.
+            may_copy = node.target in _TO_A_SHAPE and _is_only_read(node)
+            target = torch.reshape if may_copy else _QUICKER.get(node.target, node.target)
+            function = self._global(target, str(node.target.__name__))
             named = [f"**{self._spell(node.kwargs)}"] if node.kwargs else []
             call = f"{function}({', '.join([*map(self._spell, node.args), *named])})"
+            if _returns_a_false_view(node):
+                call += ".detach()"
         return _Statement(f"{node.name} = {call}", node.all_input_nodes, [node])
 
     def source(self) -> str:
@@ -126,6 +132,23 @@ class _Writer:
             lines.append(f"{statement.text}; del {_listed(dying)}" if dying and lines else statement.text)
             live.update(statement.reads)
         return "def run(_0):\n" + "".join(f"    {line}\n" for line in reversed(lines))
+
+
+def _is_view(node: Node) -> bool:
+    return node.target in _TO_A_SHAPE or getattr(node.target, "is_view", False)
+
+
+def _is_only_read(node: Node) -> bool:
+    """Whether no view of the node is returned or written."""
+    views = [user for user in node.users if _is_view(user) or meta.is_getitem(user)]
+    is_shared = any(user.op == "output" or written_storages(user) for user in node.users)
+    return not is_shared and all(map(_is_only_read, views))
+
+
+def _returns_a_false_view(node: Node) -> bool:
+    """Whether a result is a view here but not in eager. Autograd would not let the caller update it in place."""
+    was_view = getattr(node.meta.get("original_aten"), "is_view", True) and node.target is not aten._unsafe_view.default
+    return _is_view(node) and not was_view and any(user.op == "output" for user in node.users)
 
 
 def _skip_reshapes(step: Node | Region, defined: set[Node]) -> None:

@@ -60,10 +60,12 @@ class _Skipper:
         source = copy.args[0]
         if self.kinds[copy] is not Kind.FUSED or self.changing & {*meta.storages(copy), *meta.storages(source)}:
             return False
+        if self.shared.intersection(meta.storages(self.twins.get(source, source))):
+            return False
         if is_needless(copy) or source in self.twins:
             return True
-        is_private = self.shared.isdisjoint(meta.storages(source)) and base_of(source, self.kinds).op == "call_function"
-        return is_private and _has_same_rows(meta.value(source), meta.value(copy))
+        is_computed = base_of(source, self.kinds).op == "call_function"
+        return is_computed and _has_same_rows(meta.value(source), meta.value(copy))
 
     def skip(self, copy: Node) -> None:
         self.twins[copy] = self.twins.get(copy.args[0], copy.args[0])
