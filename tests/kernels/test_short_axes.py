@@ -84,3 +84,20 @@ def test_a_short_middle_axis_goes_through_shared_memory(function, shape, dtype, 
     x = sample(shape, dtype)
     assert "x in shared" in nv.jit(function).lower(x).explain()
     assert_like_numpy(function, x)
+
+
+@pytest.mark.parametrize("shape, dtype", [((4501, 3), "float32"), ((4500, 2), "int64"), ((2200, 7), "float32")])
+def test_scans_down_narrow_columns_go_through_shared_memory(shape, dtype, tune):
+    tune("general", fills_gpu=1)
+    x = sample(shape, dtype)
+    assert "out in shared" in nv.jit(lambda x: x.cumsum(0)).lower(x).explain()
+    assert_like_numpy(lambda x: x.cumsum(0), x)
+
+
+def test_a_scan_down_tall_columns_transposes_its_result_in_shared_memory():
+    def function(x):
+        return x.T.copy().cumsum(1)
+
+    x = sample((4200, 9))
+    assert "out in shared" in nv.jit(function).lower(x).explain()
+    assert_like_numpy(function, x)

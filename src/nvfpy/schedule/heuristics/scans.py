@@ -1,14 +1,14 @@
 """Scans, in one sweep: a block loops over a row and carries its total, or a long row uses decoupled look-back."""
 
-from nvfpy.gpu import MAX_THREADS, REGISTER_BYTES, VECTOR_BYTES
+from nvfpy.gpu import MAX_THREADS, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, load_bytes, streams
-from nvfpy.schedule.heuristics.moves import cover, give, join_seamless, merged, peel
+from nvfpy.schedule.heuristics.moves import cover, give, join_seamless, merged, peel, transpose_uncoalesced
 from nvfpy.schedule.heuristics.occupancy import prefetch
-from nvfpy.schedule.heuristics.short_rows import short_odd_rows
+from nvfpy.schedule.heuristics.short_rows import are_odd_runs, short_odd_rows
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width, vectors_along
-from nvfpy.schedule.heuristics.work import is_worth_tailoring
+from nvfpy.schedule.heuristics.work import fills_gpu, is_worth_tailoring
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
-from nvfpy.schedule.schedule import Axis, Schedule
+from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 
 def scans(s: Schedule) -> bool:
@@ -19,8 +19,11 @@ def scans(s: Schedule) -> bool:
     contiguous = by_stride(s.axes, big[0])[-1].along
     row, kept = s.merge(*along(s)), join_seamless(s, by_stride(across(s), big[0]))
     if not contiguous and kept:
+        if len(kept) == 1 and _down_narrow_columns(s, row, kept[0], big):
+            return True
         width = natural_width(big[0], kept[-1], vector_width(s, big, kept[-1]))
         _down_columns(s, row, kept, width, width * load_bytes(big))
+        transpose_uncoalesced(s, big[1:])
         return True
     all_rows, state_bytes = merged(s, kept), sum(each.state_bytes for each in s.reductions)
     if all_rows and row.extent <= tuning.short and short_odd_rows(s, all_rows, [], row, big):
@@ -53,6 +56,28 @@ def scans(s: Schedule) -> bool:
 def _in_warps(s: Schedule, row: Axis, unroll: int, threads: int) -> Axis:
     """Each warp takes one stretch of the row, so that warps exchange one state rather than one for each vector."""
     return peel(s, row, ("thread", threads // s.gpu.warp), ("unroll", unroll), ("thread", s.gpu.warp))
+
+
+def _down_narrow_columns(s: Schedule, row: Axis, columns: Axis, big: list[Access]) -> bool:
+    """If all the columns together are narrower than a sector, a block's rows go through shared memory as one run."""
+    general = s.gpu.tuning.general
+    is_narrow = columns.extent * big[0].dtype.itemsize < SECTOR_BYTES and columns.extent <= general.min_lanes
+    is_tall = fills_gpu(s, row.extent * columns.extent)
+    if not (is_narrow and is_tall and are_odd_runs(s, row, columns, big, SECTOR_BYTES)):
+        return False
+    room = s.gpu.shared_bytes // general.transposing_blocks // sum(access.dtype.itemsize for access in big)
+    in_registers = general.kept_bytes // max(sum(each.state_bytes for each in s.reductions), REGISTER_BYTES)
+    own = min(in_registers, room // general.medium_block) | 1  # An odd count keeps threads out of each other's banks.
+    s.specialize(columns)
+    lanes = s.pad(columns, power_of_two_above(columns.extent))
+    blocks, tile = s.split(row, general.medium_block // lanes.extent * own)
+    s.bind(blocks, "block")
+    s.bind(peel(s, tile, ("unroll", own)), "thread")
+    s.bind(lanes, "thread")
+    s.reorder(*along(s), *across(s))
+    for access in big:
+        s.stage(access, "shared")
+    return True
 
 
 def _down_columns(s: Schedule, row: Axis, kept: list[Axis], width: int, vector_bytes: int) -> None:
