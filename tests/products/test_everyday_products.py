@@ -141,3 +141,11 @@ def test_threads_share_a_long_sum_with_few_results(name, width, dtype, monkeypat
     expected = FEW_RESULTS[name](x.astype(np.float64), y.astype(np.float64)).astype(dtype)
     np.testing.assert_array_equal(program.simulate(x, y).outputs[0], expected)
     assert re.search(r"  products \[.*\bj\w+\((?!1\))\d+\):thread", program.explain())
+
+
+def test_the_padding_of_misaligned_results_counts_towards_shared_memory():
+    def product(x, w):
+        return nv.astype(x, nv.int32) @ nv.astype(w, nv.int32).T
+
+    program = nv.jit(product).lower(nv.spec((2048, 15752), "uint8"), nv.spec((1805, 15752), "uint8"), arch="sm_90")
+    assert program.kernels[-1].name.endswith("products")

@@ -29,6 +29,11 @@ def plan_epilogue(state: State) -> EpilogueLayout:
     raise ScheduleError(f"cannot regroup the matmul's results: {why}")
 
 
+def row_padding(itemsize: int) -> int:
+    """The most elements that a row of the results' shared tile has beside them."""
+    return max(_STRIP, VECTOR_BYTES // itemsize)
+
+
 def _layout(state: State, rows: Axis, columns: Axis, width: int) -> EpilogueLayout:
     (matmul,), store, tuning = state.reductions, state.stores[0], state.gpu.tuning
     at_once = 1 if matmul.cost_after >= tuning.costs.heavy else tuning.matmuls.epilogue_vectors
@@ -45,5 +50,5 @@ def _layout(state: State, rows: Axis, columns: Axis, width: int) -> EpilogueLayo
         1 if is_shifted else width,  # Narrow vectors are slower than single elements, whose guards are simpler.
         at_once * (widest if is_shifted else 1),
         alignment=SECTOR_BYTES // store.dtype.itemsize * is_shifted,
-        padding=max(_STRIP, VECTOR_BYTES // matmul.result_bytes) * is_padded,
+        padding=row_padding(matmul.result_bytes) * is_padded,
     )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from nvfpy.gpu import MAX_RESIDENT_BLOCKS, PARTITIONS_PER_SM, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from nvfpy.ir.kernel import GridMethod
+from nvfpy.schedule.epilogue import row_padding
 from nvfpy.schedule.heuristics.occupancy import warps_that_fit
 from nvfpy.schedule.heuristics.product_tiles import Epilogue, Offer, Product, fitted_tiles
 from nvfpy.schedule.rounding import ceil_div, clamp
@@ -51,7 +52,9 @@ def _estimates(s: Schedule, product: Product, offer: Offer, tile: Tile) -> Itera
     """One for each way to share the summed axis among blocks."""
     gpu, tuning, unit, m, n = s.gpu, s.gpu.tuning.matmuls, offer.unit, product.rows.extent, product.columns.extent
     epilogue = "in_place" if tile.slices > 1 or product.is_whole(unit, tile) else offer.epilogue
-    block = _block(s, product, unit, tile, offer.result_bytes * (epilogue != "in_place"))
+    padding = row_padding(offer.result_bytes) if epilogue == "regroup" else 0
+    staged = tile.rows * (tile.columns + padding) * offer.result_bytes * (epilogue != "in_place")
+    block = _block(s, product, unit, tile, staged)
     if block is None:
         return
     tiles = product.batch * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
@@ -88,15 +91,15 @@ def _part_counts(multiprocessors: int, together: int, tiles: int, steps: int) ->
     return sorted({ceil_div(steps, ceil_div(steps, max(min(count, most), 1))) for count in counts})
 
 
-def _block(s: Schedule, product: Product, unit: Unit, tile: Tile, result_bytes: int) -> _Block | None:
-    """None, if it does not fit in shared memory."""
+def _block(s: Schedule, product: Product, unit: Unit, tile: Tile, staged: int) -> _Block | None:
+    """None, if it does not fit in shared memory beside the `staged` bytes of results."""
     gpu, tuning, results = s.gpu, s.gpu.tuning.matmuls, tile.rows * tile.columns
     owners = ceil_div(tile.rows, tile.own_rows) * ceil_div(tile.columns, tile.own_columns)
     warps, sums = ceil_div(owners * tile.slices * unit.threads, gpu.warp), results * product.state_bytes
     meeting = min(tile.slices, warps)  # The slices that meet in shared memory. The others meet by shuffles.
     exchange = ((meeting | 1) + 1) * sums * (meeting > 1)
     step_bytes = tile.depth * product.line_bytes(tile.rows, tile.columns)
-    beside = exchange + results * result_bytes + tuning.spare_shared_bytes
+    beside = exchange + staged + tuning.spare_shared_bytes
     stages = min((gpu.shared_bytes - beside) // step_bytes, unit.stages)
     if stages < min(unit.stages, tuning.min_stages):
         return None
