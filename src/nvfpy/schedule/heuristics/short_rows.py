@@ -137,6 +137,8 @@ def _sharing(s: Schedule, row: Axis, big: list[Access]) -> tuple[int, bool]:
         return usual
     if not rows_wait(s):
         return (1, False) if length * load_bytes(big) <= tuning.whole_row_bytes else usual
+    if not fills_gpu(s, extent(s.axes)):  # Lanes along a row save instructions, which only large stages are short of.
+        return usual
 
     across_lanes = 1 if length % 2 and itemsize <= BANK_BYTES else tuning.even_row_cost
 
