@@ -62,17 +62,6 @@ def test_only_the_ends_of_misaligned_rows_store_parts_of_sectors():
     assert counters.bank_conflicts == 0
 
 
-def test_an_epilogue_of_misaligned_rows_stops_at_the_last_of_them(tune):
-    def bias_bytes(rows):
-        """Each step loads the bias again, for its own shift."""
-        arrays = matrix(rows, 16), matrix(205, 16).T, matrix(1, 205)[0]
-        program = nv.jit(lambda a, b, bias: a @ b + bias, schedule=regrouped(208)).lower(*arrays, arch="sm_90")
-        return program.simulate(*arrays).kernels[0].read_from["bias"]
-
-    tune("matmuls", epilogue_vectors=1)
-    assert 2 * bias_bytes(15) == bias_bytes(17)
-
-
 def in_slices(s):
     """One tile has all the results, and four groups of threads share its sum. They overshoot an odd side."""
     m, n, k = s.axes

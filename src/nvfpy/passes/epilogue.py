@@ -44,8 +44,7 @@ class _Layout:
         self.start = start
         work = tuple(statement for statement in walk(kernel) if isinstance(statement, Placed))
         self.computed = effects_of(work).writes
-        stores = [each for each in walk(work) if isinstance(each, Store | Atomic)]
-        self.stores = [each for each in stores if each.target.buffer.space == "global"]
+        self.stores = [each for each in walk(work) if isinstance(each, Store | Atomic)]
         rows, columns = constant(start.rows.extent), constant(start.columns.extent)
         vectors = (columns + max(start.alignment - 1, 0)) // start.width  # In a row, with its shift.
         across = gcd(1 << (columns // start.width - 1).bit_length(), kernel.threads)
@@ -55,9 +54,6 @@ class _Layout:
         at_once = 1 << max(min(start.at_once // pieces, rows // apart).bit_length() - 1, 0)
         phases = apart // down
         self.step = new_step("row_step", -(-rows // (at_once * apart)) * phases)
-        self.steps = self.step.extent
-        if start.alignment and (present := self._rows_present()):  # A masked access takes as long to issue.
-            self.steps = algebra.ceil_divide(present, at_once * apart) * phases
         self.unrolled_row, self.row = new_step("u", at_once), new_step("row_lane", down)
         self.unrolled_column, self.lane = new_step("u", pieces), new_step("row_lane", across)
         self.vector = new_step("v", start.width)
@@ -68,16 +64,6 @@ class _Layout:
         self.in_rows = algebra.less(row, rows)
         self.in_columns = algebra.less_equal(0, column), algebra.less(column, columns)
         self.in_new_loops = substitution({start.rows.var: row, start.columns.var: column})
-
-    def _rows_present(self) -> Expr | None:
-        """How many of the tile's rows any store takes, if the array may end before they do."""
-        row, masks = self.start.rows.var, [each.mask for each in self.stores]
-        for guard in (guard for guard in masks[0] if all(guard in mask for mask in masks)):
-            room = algebra.margin(guard)
-            is_known = self.computed.isdisjoint(guard.uses) and self.start.columns.var not in guard.uses
-            if is_known and room is not None and algebra.slope(room, row) == -1:
-                return call("minimum", call("maximum", room + row + 1, ZERO), self.start.rows.extent)
-        return None
 
     def _misalignment(self, row: Expr) -> Expr:
         """How far past an aligned address the first store starts this row of the tile."""
@@ -95,7 +81,7 @@ class _Layout:
                 (inside if self._moves(*self._spans(statement)) else outside).append(self.placed(statement))
             else:
                 outside.append(SequencePoint() if statement is self.start else map_bodies(statement, self.body))
-        return (*outside, For(self.step.var, self.steps, tuple(inside))) if inside else tuple(outside)
+        return (*outside, For(self.step.var, self.step.extent, tuple(inside))) if inside else tuple(outside)
 
     def _spans(self, placed: Placed) -> tuple[bool, bool]:
         """Whether the statement runs over the tile's rows, and over its columns."""
