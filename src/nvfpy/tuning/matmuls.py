@@ -89,9 +89,10 @@ class Matmuls(NamedTuple):
     mma: Unit = Unit("mma", _MMA_TILES, 32, 16, 1024, 18, copies_per_cycle=7, step_cycles=150)
     mma_8_bit: Unit = mma._replace(tiles=_for_8_bits(_MMA_TILES), min_depth=32, products_per_cycle=2048)
     mma_float64: Unit = _FLOAT64
-    fed_float64: Unit = _FLOAT64._replace(tiles=_FED_FLOAT64_TILES, by_tma=True, copies_per_cycle=28, exposed=0.25)
     fma: Unit = _FMA
+    # TMA feeds these. That spares the threads their copies and guards, and the block its barriers.
     fed_fma: Unit = _FED_FMA
+    fed_float64: Unit = _FLOAT64._replace(tiles=_FED_FLOAT64_TILES, by_tma=True, copies_per_cycle=28, exposed=0.25)
 
     margin_cycles: float = 1000  # Between two units, a smaller gain is within the error of the estimates.
     tile_cycles: float = 800  # To start a tile.
@@ -103,7 +104,7 @@ class Matmuls(NamedTuple):
     memory_cycles: float = 1100  # That a tile takes to arrive from beyond the L2 cache.
     unhidden: float = 0.13  # The share of the shorter of the memory's time and the blocks' that adds to the longer.
     slice_cost: float = 0.45  # To add up one warp's slice of the sums, in epilogues.
-    shuffle_cycles: float = 1.75
+    shuffle_cycles: float = 1.75  # For a warp to add up one sum with other lanes' once.
     second_kernel_cycles: float = 3100  # To launch the kernel that adds up the blocks' sums,
     part_cycles: float = 2  # and for each sum of a result that it reads.
     passed_bytes_per_cycle: float = 40  # Of sums, from each multiprocessor to that kernel,
