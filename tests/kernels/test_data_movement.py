@@ -235,6 +235,10 @@ def test_a_source_of_several_arrays_is_stored_before_a_scattered_gather():
     assert [len(pick.lower(x, x, picks, axis).kernels) for axis in (0, 1)] == [2, 1]
 
 
+def test_odd_rows_of_three_axes_are_stored_in_vectors():
+    assert check(lambda x: np.pad(x, [(0, 0), (0, 1), (0, 2)]), random((3, 4, 301), "float16"))[1] < 2
+
+
 def test_a_scatter_of_rows_updates_whole_sectors():
     def gradient(table, ids, rows):
         table = table.copy()

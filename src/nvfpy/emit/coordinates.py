@@ -45,9 +45,8 @@ class Coordinates:
         return self._values[axis]
 
     def _row_start(self, aligned: Align) -> Expr:
-        return self.index(
-            Affine(tuple(term for term in aligned.at.terms if term[0] != aligned.axis), aligned.at.offset)
-        )
+        """In the same terms as the access's own index, so that the two cancel and show its alignment."""
+        return self.index(aligned.at, without=aligned.axis)
 
     def shift(self, aligned: Align) -> Expr:
         """By how much this row is shifted."""
@@ -61,10 +60,10 @@ class Coordinates:
         """The position of a thread's element in the tile that these axes span."""
         return [self.space.name_start(axis, self.axis(axis)) for axis in axes]
 
-    def terms(self, at: Affine) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    def terms(self, at: Affine, without: int | None = None) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
         """The coordinates and strides whose products add up to an index."""
         space = self.space
-        terms = {atom: space.size(stride, "stride") for atom, stride in at.terms}
+        terms = {atom: space.size(stride, "stride") for atom, stride in at.terms if atom != without}
 
         for merge in space.seamless_merges(at):
             vectors = space.made_by.get(merge.fast)
@@ -85,8 +84,8 @@ class Coordinates:
             strides.append(ONE)
         return tuple(index), tuple(strides)
 
-    def index(self, at: Affine) -> Expr:
-        return algebra.weighted_sum((index * stride, 1) for index, stride in zip(*self.terms(at)))
+    def index(self, at: Affine, without: int | None = None) -> Expr:
+        return algebra.weighted_sum((index * stride, 1) for index, stride in zip(*self.terms(at, without)))
 
     def atom(self, atom: Atom) -> Expr:
         if isinstance(atom, int):

@@ -31,9 +31,11 @@ def choose_ways(graph: Graph, gpu: Gpu) -> tuple[set[Node], set[Node]]:
     for node in concats:
         lengths = row_lengths(node)
         is_short = len(lengths) >= tuning.min_few_pieces and sum(lengths) <= tuning.max_few_length
+        # Two masked loads cost less than a second launch. But those of a stack have no masks, and read everything.
+        is_long = min(lengths) >= tuning.long_piece and (len(lengths) > 2 or node.shape[node.axis] == 2)
         if (len(lengths) > most or (node in final and is_short)) and node not in permuted and _can_assemble(node, gpu):
             assembled.add(node)
-        elif len(lengths) > most or (node in final and min(lengths) >= tuning.long_piece):
+        elif len(lengths) > most or (node in final and is_long):
             piecewise.add(node)
     return assembled, piecewise
 
