@@ -31,7 +31,8 @@ def fuse_epilogues(parts: Partition, device: Any, options: dict[str, Any]) -> No
         function, examples = jitted(joined, options), [example_of(node, device) for node in joined.inputs]
         if (key := (function, repr(examples))) not in verdicts:
             stages = [stage for kernel in function.lower(*examples).kernels for stage in kernel.stages]
-            verdicts[key] = [(stage.family, stage.recipe.has_producer_warp) for stage in stages] == [("products", True)]
+            ways = [(stage.family, {each.instruction for each in stage.recipe.matmuls}) for stage in stages]
+            verdicts[key] = ways == [("products", {"wgmma"})]
         if verdicts[key]:  # One kernel of Hopper's, which alone keeps up with cuBLAS.
             steps[at : at + 2], parts.kinds[product] = [joined], Kind.FUSED
 
