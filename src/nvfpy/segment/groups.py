@@ -15,7 +15,7 @@ from nvfpy.graph.matmuls import computed_operand, suits_tensor_cores, tiled_oper
 from nvfpy.graph.nodes import Concat, Node, Opaque, Reduce, Result, Scan, Scatter, Sort
 from nvfpy.segment import limits
 from nvfpy.segment.tasks import Task, kept
-from nvfpy.segment.tensors import Tensor, in_memory
+from nvfpy.segment.tensors import Tensor, likely_address
 
 Variables = dict[int, Form]
 
@@ -115,7 +115,7 @@ def _layout(task: Task, homes: Mapping[Node, Tensor], gpu: Gpu) -> tuple[bool, b
     if task.length == 1 or task.rows == 1 or not task.reads:
         return True, False
     node, form = max(task.reads, key=lambda read: read[0].size * read[0].dtype.itemsize)
-    form = in_memory(node, form, homes)
+    form = likely_address(node, form, homes)
     steps = [(abs(weight), digit.base.of, digit.size) for digit, weight in form.terms if digit.base.kind == "variable"]
     _, variable, run = min(steps, default=(1, ALONG, task.length))
     return variable == ALONG, variable == ALONG and limits.is_uncoalesced(run, task.length, node.dtype.itemsize, gpu)

@@ -83,7 +83,7 @@ class Tensor:
         return cls(name, node.dtype, node.shape, strides, "temporary", 0, 0, _has_padding(node))
 
 
-def in_memory(node: Node, form: forms.Form, homes: Mapping[Node, Tensor]) -> forms.Form:
+def likely_address(node: Node, form: forms.Form, homes: Mapping[Node, Tensor]) -> forms.Form:
     """The address of an element. One that is computed elementwise or by a scan lies where its operand's does."""
     own = form
     for _ in range(_LAYOUT_DEPTH):
@@ -276,8 +276,8 @@ class Placement:
 
 
 def _strides_like_operands(node: Node, homes: Mapping[Node, Tensor]) -> Shape:
-    steps = [in_memory(node, forms.Form((), step % node.size), homes).offset for step in row_major(node.shape)]
-    start = in_memory(node, forms.ORIGIN, homes).offset
+    steps = [likely_address(node, forms.Form((), step % node.size), homes).offset for step in row_major(node.shape)]
+    start = likely_address(node, forms.ORIGIN, homes).offset
     order = sorted(range(len(steps)), key=lambda axis: -abs(steps[axis] - start))
     strides = dict(zip(order, row_major(tuple(node.shape[axis] for axis in order))))
     return tuple(strides[axis] for axis in range(len(order)))

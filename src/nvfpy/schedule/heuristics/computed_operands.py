@@ -19,7 +19,7 @@ from nvfpy.schedule.schedule import Access, Axis, Schedule
 
 
 def computed_operands(s: Schedule) -> bool:
-    if [len(each.factors) for each in s.reductions] != [1] or not s.stores:
+    if [len(each.factors) for each in s.reductions] != [1] or not (s.stores and s.gpu.has_mma):
         return False
     (right,), tuning = s.reductions[0].factors, s.gpu.tuning.computed_operands
     summed = by_stride(along(s), right)

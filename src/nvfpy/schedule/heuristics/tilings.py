@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from math import hypot
 from typing import NamedTuple
 
+from nvfpy.errors import ScheduleError
 from nvfpy.gpu import MAX_RESIDENT_BLOCKS, PARTITIONS_PER_SM, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from nvfpy.ir.kernel import GridMethod
 from nvfpy.schedule.epilogue import row_padding
@@ -44,7 +45,9 @@ def choose_tiling(s: Schedule, product: Product, offers: Sequence[Offer]) -> Til
     """The first offer is the usual one, and another must beat it clearly."""
     margin, usual = s.gpu.tuning.matmuls.margin_cycles, offers[0].unit
     tiles = [(offer, tile) for offer in offers for tile in fitted_tiles(product, offer)]
-    tilings = (tiling for offer, tile in tiles for tiling in _estimates(s, product, offer, tile))
+    tilings = [tiling for offer, tile in tiles for tiling in _estimates(s, product, offer, tile)]
+    if not tilings:
+        raise ScheduleError("no tile of the matmul fits in shared memory")
     return min(tilings, key=lambda tiling: tiling.cycles + margin * (tiling.unit is not usual))
 
 
