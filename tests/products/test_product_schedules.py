@@ -51,7 +51,7 @@ def test_without_a_pass_the_simulator_reports_the_hazard(name, missing, report):
 
 def _is_needed_sync(statement):
     kinds = bulk.MbarrierWait | bulk.MbarrierArrive | bulk.MbarrierInit | matrices.MatrixFence | AsyncWait
-    return isinstance(statement, kinds) or (isinstance(statement, bulk.ProxyFence) and statement.of == "writes")
+    return isinstance(statement, kinds) or (isinstance(statement, bulk.ProxyFence) and statement.of == "accesses")
 
 
 @pytest.mark.parametrize("name", ["wgmma, producer", "wgmma, bulk", "wgmma, cp.async"])
@@ -74,6 +74,27 @@ def test_deleting_any_wait_fence_or_arrival_is_reported(name):
             pass
     # With a producer warp, the consumers have waited in each step. The last wait only keeps ptxas from reading early.
     assert unreported == ["async wait pending=0 kind=matrix results=(total[0])"] * ("producer" in name)
+
+
+def bulk_for_warps(s):
+    warps(s)
+    for load in s.loads:
+        s.stage(load, "bulk")
+
+
+@pytest.mark.parametrize("schedule", [SCHEDULES["mma, producer"], bulk_for_warps])
+def test_tma_overwrites_what_threads_have_read_only_after_a_proxy_fence(schedule):
+    """Without one, an H200 gives a wrong float64 product now and then."""
+
+    def unfence(kernel):
+        return nv.passes.rewrite(kernel, lambda each: [] if getattr(each, "of", "") == "accesses" else None)
+
+    def run(passes):
+        return nv.jit(lambda a, b: a @ b, schedule=schedule, passes=passes).lower(A, B).simulate(A, B)
+
+    run(nv.passes.default())
+    with pytest.raises(nv.SimulationError, match="without a proxy fence after threads have read"):
+        run(nv.passes.default().insert_after("war_async_wait", nv.passes.Pass("unfence", unfence)))
 
 
 def test_an_early_arrival_lets_the_producer_overwrite_what_is_being_read():

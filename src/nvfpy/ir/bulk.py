@@ -86,9 +86,12 @@ class MbarrierWait(Statement):
 
 @frozen(eq=False, repr=False)
 class ProxyFence(Statement):
-    """Make this thread's writes to shared memory visible to TMA and `wgmma`, or its new mbarriers to the cluster."""
+    """Order this thread's accesses to shared memory before TMA's and `wgmma`'s, or its new mbarriers before all.
 
-    of: Literal["writes", "mbarriers"] = "writes"
+    Reads need it too: an mbarrier's arrival does not wait for them, so TMA could overwrite what they have yet to fetch.
+    """
+
+    of: Literal["accesses", "mbarriers"] = "accesses"
 
 
 @frozen(eq=False, repr=False)

@@ -128,7 +128,7 @@ class _UnfencedWrites(Hazard[Buffer]):
         return self.watched & {statement.target.buffer} if isinstance(statement, Store) else set()
 
     def after(self, statement: Statement, written: Buffer) -> Buffer | None:
-        return None if isinstance(statement, ProxyFence) and statement.of == "writes" else written
+        return None if isinstance(statement, ProxyFence) and statement.of == "accesses" else written
 
     def conflicts(self, statement: Statement, written: Buffer) -> bool:
         return is_full_barrier(statement)

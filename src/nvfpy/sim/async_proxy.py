@@ -54,7 +54,7 @@ class AsyncProxy(Accesses):
     def read_asynchronously(self, memory: Memory, at: np.ndarray, thread: np.ndarray) -> np.ndarray:
         """The proxy reads as an extra thread would: it needs a barrier after every write, even the issuing thread's."""
         proxy = self.block[thread] * self.ordering.slots + self.threads
-        values = memory.read(at.ravel(), np.repeat(proxy, at.shape[1]))
+        values = memory.read(at.ravel(), np.repeat(proxy, at.shape[1]), by_proxy=True)
         memory.require_fenced(at)
         if "async_waited" in self.launch.promises:
             memory.hold(at.ravel(), 1, readable=True)
@@ -64,7 +64,8 @@ class AsyncProxy(Accesses):
         """End a read. The race check takes it to have happened now, the latest that it can."""
         if "async_waited" in self.launch.promises:
             memory.hold(at.ravel(), -1, readable=True)
-            memory.read(at.ravel(), np.repeat(self.block[thread] * self.ordering.slots + self.threads, at.shape[1]))
+            proxy = self.block[thread] * self.ordering.slots + self.threads
+            memory.read(at.ravel(), np.repeat(proxy, at.shape[1]), by_proxy=True)
 
     def start(self, kind: str, thread: np.ndarray, finish: Callable[[np.ndarray], None]) -> None:
         self.started.append(_Work(kind, thread, self.groups[kind][thread], np.ones(len(thread), bool), finish))
@@ -86,5 +87,5 @@ class AsyncProxy(Accesses):
         self.started[:] = [work for work in self.started if work.running.any()]
 
     def proxy_fence(self, fence: ProxyFence) -> None:
-        for memory in self.shared.values() if fence.of == "writes" else ():
+        for memory in self.shared.values() if fence.of == "accesses" else ():
             memory.fence(self.of_active(self.ids))

@@ -165,6 +165,8 @@ class BulkCopies(AsyncProxy):
                     self._take_over(memory, there, place[2], block)
                 elif place in self.awaited and "war_synced" in self.launch.promises:
                     raise Fault("a bulk load ends another phase of its mbarrier, so a slow warp may miss the last")
+                if "war_synced" in self.launch.promises:
+                    memory.require_reads_fenced(there)
                 memory.write(there, values[row], np.full(len(there), self.ids[thread]))
                 memory.hold(there, 1, readable=False)
                 barrier.incoming.append((barrier.phase, memory, there))

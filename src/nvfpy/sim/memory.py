@@ -28,6 +28,7 @@ class Memory:
         self._busy: np.ndarray | None = None  # How many asynchronous copies use each element,
         self._incoming: np.ndarray | None = None  # and whether one is writing it.
         self._unfenced: np.ndarray | None = None  # The thread that wrote each element, until it has fenced that.
+        self._just_read: np.ndarray | None = None  # Whether threads have read it since their last fence.
         self.watch(None)
 
     def watch(self, ordering: Ordering | None, reads: bool = True, by_block: bool = False) -> None:
@@ -52,8 +53,10 @@ class Memory:
             now, before = map(self._ordering.describe, (threads[position], earlier[position]))
             raise Fault(f"race on {self.name}: {now} {verbs[0]} what {before} {verbs[1]}, with no barrier between")
 
-    def read(self, at: np.ndarray, threads: np.ndarray, stamp: bool = True) -> np.ndarray:
+    def read(self, at: np.ndarray, threads: np.ndarray, stamp: bool = True, by_proxy: bool = False) -> np.ndarray:
         self._require_free(self._incoming, at, "read")
+        if self._just_read is not None and not by_proxy:
+            self._just_read[at] = True
         self._require_after(self._writes, at, threads, ("reads", "wrote"))
         self._require_after(self._updates if stamp else None, at, threads, ("reads", "updated"))
         if self.written is not None and not self.written[at].all():
@@ -109,12 +112,13 @@ class Memory:
         self.data[:], self.written = values, None
 
     def watch_fences(self) -> None:
-        """From now on, tell which writes TMA and the tensor cores can see."""
-        self._unfenced = np.full(len(self.data), NOBODY, np.int64)
+        """From now on, tell which writes TMA and the tensor cores can see, and which reads TMA could overtake."""
+        self._unfenced, self._just_read = np.full(len(self.data), NOBODY, np.int64), np.zeros(len(self.data), bool)
 
     def fence(self, threads: np.ndarray) -> None:
-        if self._unfenced is not None:
+        if self._unfenced is not None and self._just_read is not None and len(threads):
             self._unfenced[np.isin(self._unfenced, threads)] = _FENCED
+            self._just_read[:] = False
 
     def pass_barrier(self) -> None:
         if self._unfenced is not None:
@@ -123,6 +127,10 @@ class Memory:
     def require_fenced(self, at: np.ndarray) -> None:
         if self._unfenced is not None and (self._unfenced[at] != NOBODY).any():
             raise Fault(f"asynchronous read of {self.name} without a proxy fence, then a barrier, after its writes")
+
+    def require_reads_fenced(self, at: np.ndarray) -> None:
+        if self._just_read is not None and self._just_read[at].any():
+            raise Fault(f"TMA overwrites {self.name} without a proxy fence after threads have read it")
 
     def forget_accesses(self, at: np.ndarray) -> None:
         for stamps in filter(None, (self._reads, self._writes)):

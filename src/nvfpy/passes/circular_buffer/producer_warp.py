@@ -8,7 +8,7 @@ from attrs import evolve
 from nvfpy.dtypes import INDEX
 from nvfpy.errors import ScheduleError
 from nvfpy.gpu import WARP, registers_at_launch
-from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierInvalidate, MbarrierWait, Return, SetRegisters
+from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierInvalidate, MbarrierWait, ProxyFence, Return, SetRegisters
 from nvfpy.ir.dependence import Storage, effects_of, sources
 from nvfpy.ir.kernel import Assign, Barrier, Body, Check, For, If, KernelIR, Load, Statement
 from nvfpy.ir.matrices import WARP_GROUP, GroupMma, Mma
@@ -222,4 +222,4 @@ class _Queue:
         arrive = MbarrierArrive(
             self.empty[self.turn % self.stages], (mask,), rank=rank, frees=circular, releases=lanes_read
         )
-        return (Barrier("warp"), arrive) if lanes_read else (arrive,)
+        return (ProxyFence(), Barrier("warp"), arrive) if lanes_read else (arrive,)

@@ -45,7 +45,7 @@ _WAITS = {
     "bulk": "cp.async.bulk.wait_group.read",
     "matrix": "wgmma.wait_group.sync.aligned",
 }
-_FENCES = {"writes": "fence.proxy.async.shared::cta;", "mbarriers": "fence.mbarrier_init.release.cluster;"}
+_FENCES = {"accesses": "fence.proxy.async.shared::cta;", "mbarriers": "fence.mbarrier_init.release.cluster;"}
 # An mbarrier that other blocks signal needs cluster scope. There `.release` waits for the thread's global writes and
 # `.acquire` empties the L1 cache, so the operations are relaxed, and these fences order shared memory alone.
 # Before PTX 8.6 there is neither, and the operations keep their default order.
