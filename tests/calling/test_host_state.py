@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import time
+import threading
 import traceback
 import uuid
 from types import SimpleNamespace
@@ -84,8 +85,17 @@ def test_a_fork_is_no_draw():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_torch():
+def test_a_librarys_draw_is_refused_beside_other_threads(monkeypatch):
     torch = pytest.importorskip("torch")
+    layer = torch.nn.Dropout()
+    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    with pytest.raises(nv.Error, match=r"nv\.random"):
+        nv.jit(lambda x: x + layer(torch.ones(99)))(np.zeros(99))
+
+
+def test_torch(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(threading, "active_count", lambda: 1)  # Earlier tests may have left some.
     own, before = torch.Generator(), torch.get_rng_state()
     refused(lambda x: x + torch.randn(3))
     refused(lambda x: x + torch.rand(3, generator=own))

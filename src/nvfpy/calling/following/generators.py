@@ -51,7 +51,7 @@ class Generators:
     def __init__(self) -> None:
         self._watched: dict[int, tuple[Any, bytes, str]] = {}
         self._process = os.getpid()
-        self._names_draw = self._meets_library = False
+        self._names_draw = self._meets_library = self._is_suspect = False
 
     def watch_within(self, value: Any, where: str) -> None:
         """For a generator, one of its methods, or a library's object that holds one, as SciPy's distributions do."""
@@ -80,20 +80,20 @@ class Generators:
         owner = value if isinstance(value, type | FunctionType) else type(value)
         homes = [value.__name__] if owner is ModuleType else [x.__module__ for x in getattr(owner, "__mro__", [owner])]
         self._meets_library |= any(str(home).partition(".")[0] in _SEED_THEMSELVES for home in homes)
-        # Other threads may draw from the shared generators, and only code that names a draw is blamed for that.
-        if not all(_NEVER_DRAWS.fullmatch(str(home)) for home in homes) and threading.active_count() == 1:
+        if not all(_NEVER_DRAWS.fullmatch(str(home)) for home in homes):
             self._watch_shared()
 
     @property
     def may_miss_draws(self) -> bool:
-        """A generator that a library makes for itself has no state to watch."""
-        return self._names_draw and self._meets_library
+        """A generator that a library makes for itself has no state to watch, and a shared one has other users."""
+        return self._is_suspect or (self._names_draw and self._meets_library)
 
     def _watch_shared(self) -> None:
         for module in filter(None, map(sys.modules.get, ("numpy.random", "random"))):
             self._watch(module.uniform.__self__)
         if torch := sys.modules.get("torch"):
-            for generator in (torch.default_generator, *torch.cuda.default_generators):
+            on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()  # Not in a forked child.
+            for generator in (torch.default_generator, *on_gpus):
                 self._watch(generator)
 
     def restore(self) -> TraceError | None:
@@ -103,7 +103,11 @@ class Generators:
         error = None
         for generator, state, where in self._watched.values():
             get, put = _accessors(generator)  # type: ignore[misc]
-            if pickle.dumps(get()) != state:
+            if pickle.dumps(get()) == state:
+                continue
+            if not (where or self._names_draw) and threading.active_count() > 1:  # Another thread may have drawn.
+                self._is_suspect = True
+            else:
                 put(pickle.loads(state))
                 error = host_draw(where)
         return error
