@@ -6,7 +6,7 @@ from ir_kit import assert_text, f32, floats, kernel, loop, ramp, registers, run,
 
 from nvfpy.dtypes import BFLOAT16, FLOAT32
 from nvfpy.errors import SimulationError
-from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierWait, TensorMap
+from nvfpy.ir.bulk import BulkCopy, MbarrierArrive, MbarrierWait, ProxyFence, TensorMap
 from nvfpy.ir.kernel import Assign, Barrier, Load, Prefetch, Store
 from nvfpy.ir.matrices import GroupMma, Operand
 from nvfpy.ir.requests import Request
@@ -60,7 +60,8 @@ def test_a_slow_warp_cannot_miss_a_phase_when_a_tile_has_two_slots():
     both = with_slots(tile, 2)
 
     def step(i):
-        return [load_run(i, both[i % 2 * 64]), Barrier(), Load(y, both[i % 2 * 64 + tid]), Store(out[i * 64 + tid], y)]
+        reading = Load(y, both[i % 2 * 64 + tid]), ProxyFence()
+        return [load_run(i, both[i % 2 * 64]), Barrier(), *reading, Store(out[i * 64 + tid], y)]
 
     def with_one_mbarrier(statement):
         if isinstance(statement, BulkCopy | MbarrierArrive | MbarrierWait):
@@ -165,6 +166,7 @@ barrier=full[i % 2]
         for i in serial(4):
             mbarrier wait barrier=full[i % 2] parity=i // 2
             y: float32 = load tile[i % 2, tid by 64, 1]
+            proxy fence
             barrier scope=warp
             mbarrier arrive barrier=empty[i % 2] frees=(tile) if (tid % 32) == 0
             barrier
