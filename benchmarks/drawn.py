@@ -19,12 +19,13 @@ LISTED = 15
 
 
 def check(program, inputs, got, eager):
-    """Against float64, a result may be a few times as far off as eager's, plus a rounding of the largest element."""
+    """Against float64, a result may be a few times as far off as unfused eager's, plus one rounding of the largest."""
     assert (got.shape, got.dtype) == (eager.shape, eager.dtype), f"wrong result: {got.dtype}{list(got.shape)}"
     if program.is_exact:
         assert torch.equal(got, eager), f"wrong result: {(got != eager).sum()} of {got.numel()} elements differ"
         return
     exact = program.in_torch(widened=True)(*(each.double() if each.is_floating_point() else each for each in inputs))
+    eager = program.in_torch(unfused=True)(*inputs)
     in_range = eager.isfinite()  # float16 may overflow.
     error, eager_error, largest = (
         torch.where(in_range, each, 0).abs().max().item() for each in (got - exact, eager - exact, exact)

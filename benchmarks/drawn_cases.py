@@ -44,7 +44,7 @@ class Program:
     """Each step is an expression that gives the next `x`."""
 
     def __init__(self, first):
-        self.inputs, self.numpy_steps, self.torch_steps = [first], [], []
+        self.inputs, self.numpy_steps, self.torch_steps, self.unfused_steps = [first], [], [], []
         self.dtypes = {first.dtype}
         self.is_exact = True  # Nothing has rounded yet, so all implementations agree on which element is largest.
         self._values = {**_torch_names(), "x": first.make("meta")}
@@ -67,9 +67,11 @@ class Program:
         self._values[new.name] = new.make("meta")
         return new.name
 
-    def then(self, in_numpy, in_torch=None, rounds=False):
+    def then(self, in_numpy, in_torch=None, rounds=False, unfused=None):
+        """`unfused` is a form for torch that rounds where NumPy does, if `in_torch` rounds less often."""
         self.numpy_steps.append(in_numpy)
         self.torch_steps.append(in_torch or in_numpy)
+        self.unfused_steps.append(unfused or in_torch or in_numpy)
         self._values["x"] = eval(in_torch or in_numpy, self._values)
         self.dtypes.add(self.dtype)
         self.is_exact &= not (rounds and self.x.is_floating_point())
@@ -77,10 +79,10 @@ class Program:
     def in_numpy(self):
         return self._function(self.numpy_steps, {"np": np, "nv": nv})
 
-    def in_torch(self, widened=False):
+    def in_torch(self, widened=False, unfused=False):
         """Its result is row-major, as nvfpy's is. If `widened`, each cast to a float is to float64."""
         names = _torch_names() | (dict.fromkeys(FLOATS, torch.float64) if widened else {})
-        return self._function([*self.torch_steps, "x.contiguous()"], names)
+        return self._function([*(self.unfused_steps if unfused else self.torch_steps), "x.contiguous()"], names)
 
     def _function(self, steps, names):
         header = f"def drawn({', '.join(each.name for each in self.inputs)}):"
@@ -235,7 +237,8 @@ def _normalize(rng, p):
     is_layer_norm = axes == tuple(range(axes[0], p.x.ndim))
     in_torch = f"F.layer_norm(x, x.shape[{axes[0]}:], eps=1e-3)" if is_layer_norm else standard.format("torch")
     forms = [(f"nv.softmax(x, axis={axis})", f"x.softmax({axis})"), (standard.format("nv"), in_torch)]
-    p.then(*rng.choice(forms), rounds=True)
+    form = rng.choice(forms)
+    p.then(*form, rounds=True, unfused=standard.format("torch") if form is forms[1] else None)
 
 
 def _scan(rng, p):

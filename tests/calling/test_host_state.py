@@ -3,8 +3,8 @@
 import os
 import pickle
 import random
-import time
 import threading
+import time
 import traceback
 import uuid
 from types import SimpleNamespace

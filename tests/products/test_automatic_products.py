@@ -233,3 +233,19 @@ def test_large_products_on_a_gpu(m, n, k, layout):
     expected = (a.double() @ b.double()).bfloat16()
     assert torch.equal(nv.matmul(a, b), expected)
     assert torch.equal(nv.jit(lambda a, b, residual: a @ b + residual)(a, b, residual), expected + residual)
+
+
+@pytest.mark.gpu
+def test_float64_products_whose_epilogue_loads_an_array_on_a_gpu():
+    """Those loads hold up other blocks' reads of shared memory, which TMA would overtake without a proxy fence."""
+    import torch
+
+    def update(a, b, c, d):
+        d[:] = 1.5 * a @ b @ c + 1.25 * d
+
+    shapes = (2000, 2500), (2500, 2250), (2250, 2750), (2000, 2750)
+    *factors, result = (torch.randint(-3, 4, shape, device="cuda").double() for shape in shapes)
+    expected = result.clone()
+    update(*factors, expected)
+    nv.jit(update)(*factors, result)
+    assert torch.equal(result, expected)

@@ -84,8 +84,6 @@ def bulk_for_warps(s):
 
 @pytest.mark.parametrize("schedule", [SCHEDULES["mma, producer"], bulk_for_warps])
 def test_tma_overwrites_what_threads_have_read_only_after_a_proxy_fence(schedule):
-    """Without one, an H200 gives a wrong float64 product now and then."""
-
     def unfence(kernel):
         return nv.passes.rewrite(kernel, lambda each: [] if getattr(each, "of", "") == "accesses" else None)
 

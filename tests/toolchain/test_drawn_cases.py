@@ -40,6 +40,18 @@ def test_one_wrong_element_is_caught(rounds):
         drawn.check(program, inputs, got, eager)
 
 
+def test_a_norm_may_round_as_numpy_does():
+    program = Program(Input("x", "float16", (3000, 2)))
+    centred = "(x - x.mean(1, keepdims=True))"
+    steps = f"{centred} / (({centred} ** 2).mean(1, keepdims=True) + 1e-3) ** 0.5"
+    program.then(steps, "F.layer_norm(x, (2,), eps=1e-3)", rounds=True, unfused=steps)
+    torch.manual_seed(0)
+    inputs = [program.inputs[0].make("cpu")]
+    by_numpy, eager = torch.from_numpy(program.in_numpy()(inputs[0].numpy())), program.in_torch()(*inputs)
+    assert (by_numpy - eager).abs().max() > 4 * drawn.TOLERANCES["float16"]
+    drawn.check(program, inputs, by_numpy, eager)
+
+
 def test_drawn_plans_are_coalesced():
     wasteful = {}
     for number in range(60):
