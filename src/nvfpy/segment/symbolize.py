@@ -123,8 +123,9 @@ class _StageBuilder:
         self.local: dict[Use, int] = {}  # The values of the task in hand,
         self.tables: dict[Use, Origin] = {}  # and the indices that are checked before their gather, with its line.
 
-        digits = [digit for form in dict.fromkeys(used) for digit in forms.digits_of(form, "variable")]
-        digits += [digit for form in dict.fromkeys(used) for digit in forms.slides(form)]
+        used = list(dict.fromkeys(used))
+        digits = [digit for form in used for digit in forms.digits_of(form, "variable")]
+        digits += [digit for form in used for digit in forms.slides(form)]
         self.extents: list[s.Size] = []
         self.variables: dict[int, Form] = {}
         self.axes_of = [0] * 4

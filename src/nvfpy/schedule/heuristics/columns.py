@@ -11,6 +11,7 @@ from nvfpy.schedule.heuristics.layout import (
     across,
     along,
     by_stride,
+    element_bytes,
     extent,
     extent_of,
     load_bytes,
@@ -62,7 +63,7 @@ def columns(s: Schedule) -> bool:
     main, waits = main_access(big, inner), rows_wait(s)
     partials = 2 * width * state_bytes  # Bytes that cyclic rows write and read again for each column.
     ratio = tuning.cyclic_store_ratio if main.is_store else tuning.cyclic_load_ratio
-    is_tall = down.extent >= partials * ratio // sum(access.dtype.itemsize for access in big)
+    is_tall = down.extent >= partials * ratio // element_bytes(big)
     if is_cyclic := is_tall and not (outer or waits) and can_distribute(s, down, inner, main, original, width):
         down, inner = distribute_cyclically(s, down, inner, main, width)
     narrow_strip = 0 if is_cyclic else _narrow_strip(s, big, outer, inner, down)
@@ -89,7 +90,7 @@ def _narrow_strip(s: Schedule, big: list[Access], outer: list[Axis], inner: Axis
     """
     tuning, itemsize, columns = s.gpu.tuning.columns, big[0].dtype.itemsize, extent([*outer, inner])
     strip = max(power_of_two_above(ceil_div(columns, s.gpu.multiprocessors)), SECTOR_BYTES // itemsize)
-    column_bytes = down.extent * sum(access.dtype.itemsize for access in big)
+    column_bytes = down.extent * element_bytes(big)
     alone, shared = strip * column_bytes, columns * column_bytes // s.gpu.multiprocessors
     is_cached = columns * column_bytes < tuning.large_bytes and strip * itemsize <= tuning.narrow_strip_bytes
     return strip if is_cached and (rows_wait(s) or alone <= shared + tuning.sharing_bytes) else 0

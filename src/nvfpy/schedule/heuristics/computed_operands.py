@@ -12,7 +12,7 @@ from math import prod
 
 from nvfpy.gpu import VECTOR_BYTES
 from nvfpy.ir.matrices import DEPTH, WARP_GROUP
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, fits_tma, is_seamless
+from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, fits_tma, is_seamless, moves_along
 from nvfpy.schedule.heuristics.moves import give, merged
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above
 from nvfpy.schedule.schedule import Access, Axis, Schedule
@@ -23,7 +23,7 @@ def computed_operands(s: Schedule) -> bool:
         return False
     (right,), tuning = s.reductions[0].factors, s.gpu.tuning.computed_operands
     summed = by_stride(along(s), right)
-    sources = [load for load in s.loads if load is not right and any(load.stride(axis) != 0 for axis in summed)]
+    sources = [load for load in s.loads if load is not right and moves_along(load, summed)]
     own = by_stride([axis for axis in across(s) if right.stride(axis) == 0 and axis.extent > 1], s.stores[0])
     side = [axis for axis in across(s) if axis not in own and all(load.stride(axis) == 0 for load in sources)]
     if not own or not side or not sources:

@@ -4,7 +4,14 @@ They are bound by arithmetic and by the L1 cache, not by memory. So a thread kee
 each of its loads serves several of them. Threads share a row only where the results are too few to fill the GPU.
 """
 
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, mean_stride
+from nvfpy.schedule.heuristics.layout import (
+    across,
+    across_like_output,
+    along,
+    extent,
+    mean_stride,
+    moves_along,
+)
 from nvfpy.schedule.heuristics.moves import give, peel
 from nvfpy.schedule.heuristics.vectors import vector_width
 from nvfpy.schedule.rounding import ceil_div, clamp, power_of_two_above, power_of_two_below
@@ -16,8 +23,8 @@ def contractions(s: Schedule) -> bool:
     if not (along(s) and across(s) and s.stores and are_plain) or any(e.is_scan or e.is_sort for e in s.reductions):
         return False
     tuning, general, most_stride = s.gpu.tuning.contractions, s.gpu.tuning.general, s.gpu.tuning.points.max_stride
-    kept, row = by_stride(across(s), max(s.stores, key=lambda store: store.bytes)), along(s)
-    moving = [load for load in s.loads if any(load.stride(axis) != 0 for axis in row)]
+    kept, row = across_like_output(s), along(s)
+    moving = [load for load in s.loads if moves_along(load, row)]
     if not moving or any(load.stride(axis) is None for load in moving for axis in s.axes):
         return False
     if max(each.bytes // each.dtype.itemsize for each in s.accesses) * tuning.min_uses > extent(s.axes):
@@ -28,16 +35,15 @@ def contractions(s: Schedule) -> bool:
     kept = [axis for axis in kept if axis not in components]
     slide = _sliding_axes(moving, kept, row)
     tiled = slide[0] if slide else max(kept, key=lambda axis: axis.extent)
-    is_vector = bool(slide) and tiled is kept[-1]
+    is_vector, shares_load = bool(slide) and tiled is kept[-1], not all(load.stride(tiled) for load in moving)
+    if not (slide or shares_load):
+        return False  # No load would serve two of a thread's results.
 
     wanted = s.gpu.multiprocessors * tuning.threads_per_sm
     most_lanes = min(power_of_two_below(extent(row) // tuning.min_steps), general.small_block)
-    if any(abs(load.stride(row[-1]) or 0) > most_stride for load in moving):
+    if extent(kept) >= tuning.min_tile * wanted or any(load.spacing(row[-1]) > most_stride for load in moving):
         most_lanes = 1
     most_results = tuning.state_bytes // sum(each.state_bytes for each in s.reductions) // extent(components)
-    if not slide and all(load.stride(tiled) for load in moving):
-        return False  # No load would serve two of a thread's results.
-    most_lanes = 1 if extent(kept) >= tuning.min_tile * wanted else most_lanes
     tile = power_of_two_below(min(extent(kept) * most_lanes // wanted, most_results, tiled.extent))
     lanes = min(power_of_two_above(ceil_div(wanted * tile, extent(kept))), most_lanes)
     if extent(kept) * lanes < wanted and extent(row) > lanes * tuning.max_steps:
@@ -49,7 +55,7 @@ def contractions(s: Schedule) -> bool:
         s.unroll(axis)
     # Windows overlap only between neighbouring results. Other results are dealt out so that stores are coalesced.
     neighbours = min(tile, vector_width(s, moving, tiled)) if is_vector else tile if slide else 1
-    if slide and (all(load.stride(tiled) for load in moving) or not all(load.is_plain for load in moving)):
+    if slide and not (shares_load and all(load.is_plain for load in moving)):
         tile = neighbours  # Others would share no weights, or take registers for their guards.
     kept[kept.index(tiled)] = s.vectorize(tiled, neighbours) if is_vector else peel(s, tiled, ("unroll", neighbours))
     give(s, peel(s, s.merge(*kept), ("unroll", tile // neighbours), ("thread", general.small_block // lanes)), "block")

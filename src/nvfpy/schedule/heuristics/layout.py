@@ -28,19 +28,31 @@ def serial_axis(s: Schedule) -> Axis:
     return next(axis for axis in s.axes if axis.role == "serial")
 
 
-def streams(s: Schedule, repeats: int = 2) -> list[Access]:
-    """The accesses that make up the traffic, largest first. Those that repeat so often stay in cache instead."""
+def across_like_output(s: Schedule) -> list[Axis]:
+    """The axes across the rows, in the order in which they lie in the largest result."""
+    return by_stride(across(s), max(s.stores, key=lambda store: store.bytes))
+
+
+def moves_along(access: Access, axes: Iterable[Axis]) -> bool:
+    return any(access.stride(axis) != 0 for axis in axes)
+
+
+def streams(s: Schedule) -> list[Access]:
+    """The accesses that make up the traffic, largest first. Broadcast operands stay in cache, and are left out."""
     axes = s.axes
     counts = {access: prod([axis.extent for axis in axes if access.stride(axis) != 0]) for access in s.accesses}
     most = max(counts.values())
-    return sorted(
-        [access for access, count in counts.items() if repeats * count > most], key=lambda access: -access.bytes
-    )
+    return sorted([access for access, count in counts.items() if 2 * count > most], key=lambda access: -access.bytes)
+
+
+def element_bytes(accesses: Iterable[Access]) -> int:
+    """Of one element of each access."""
+    return sum(access.dtype.itemsize for access in accesses)
 
 
 def load_bytes(accesses: Iterable[Access]) -> int:
     """What one element costs in loads."""
-    return max(sum(access.dtype.itemsize for access in accesses if not access.is_store), 1)
+    return max(element_bytes(access for access in accesses if not access.is_store), 1)
 
 
 def by_stride(axes: Sequence[Axis], access: Access) -> list[Axis]:

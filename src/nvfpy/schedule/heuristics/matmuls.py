@@ -14,7 +14,7 @@ from nvfpy.dtypes import FLOAT64
 from nvfpy.gpu import REGISTER_BYTES, VECTOR_BYTES
 from nvfpy.scalar.matrix_formats import FORMATS
 from nvfpy.schedule.heuristics import product_tiles, tilings, work
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, fits_tma, longest_run
+from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, fits_tma, longest_run, moves_along
 from nvfpy.schedule.heuristics.moves import give, merged, peel
 from nvfpy.schedule.heuristics.product_tiles import Epilogue, Offer, Product, Side
 from nvfpy.schedule.rounding import ceil_div
@@ -80,7 +80,7 @@ def _paired_loads(s: Schedule) -> tuple[Access, ...]:
     (reduction,), row = s.reductions, along(s)
     is_plain = reduction.along and reduction.commutative and not (reduction.is_scan or reduction.broadcast_back)
     is_small = work.is_light(s) and reduction.state_bytes <= VECTOR_BYTES
-    moving = tuple(access for access in s.accesses if any(access.stride(axis) != 0 for axis in row))
+    moving = tuple(access for access in s.accesses if moves_along(access, row))
     are_loads = all(access.is_plain and not access.is_store for access in moving)
     return moving if is_plain and is_small and are_loads else ()
 

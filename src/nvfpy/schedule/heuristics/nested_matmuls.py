@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nvfpy.emit.recipe import Instruction
 from nvfpy.gpu import REGISTER_BYTES, WARP
 from nvfpy.ir.matrices import DEPTH, WARP_GROUP
-from nvfpy.schedule.heuristics.layout import across, by_stride, extent, fits_tma, longest_run
+from nvfpy.schedule.heuristics.layout import across, by_stride, extent, fits_tma, longest_run, moves_along
 from nvfpy.schedule.heuristics.moves import give, merged, peel
 from nvfpy.schedule.heuristics.work import rows_wait
 from nvfpy.schedule.rounding import ceil_div, clamp
@@ -58,7 +58,7 @@ def nested_matmuls(s: Schedule) -> bool:
         return _combine_states(s)
     second = [each for each in s.reductions if each.factors and not each.is_nested]
     walked = [axis for axis in s.axes if axis.along and not axis.is_inner]
-    pairs = [sorted(each.factors, key=lambda load: any(load.stride(axis) != 0 for axis in walked)) for each in nested]
+    pairs = [sorted(each.factors, key=lambda load: moves_along(load, walked)) for each in nested]
     lefts, rights = [left for left, _ in pairs], [right for _, right in pairs]
     values = list(dict.fromkeys(each.factors[0] for each in second))
     wide = [axis for axis in across(s) if _only(axis, values, lefts + rights)]

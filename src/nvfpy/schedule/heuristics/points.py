@@ -9,8 +9,10 @@ from itertools import pairwise
 from nvfpy.gpu import LINE_BYTES, VECTOR_BYTES
 from nvfpy.schedule.heuristics.layout import (
     across,
+    across_like_output,
     along,
     by_stride,
+    element_bytes,
     extent,
     is_seamless,
     load_bytes,
@@ -28,7 +30,7 @@ def points(s: Schedule) -> bool:
     if not (along(s) and across(s) and s.stores and all(each.along and not each.is_sort for each in s.reductions)):
         return False
     tuning, general, big = s.gpu.tuning.points, s.gpu.tuning.general, streams(s)
-    kept, row = by_stride(across(s), max(s.stores, key=lambda store: store.bytes)), along(s)
+    kept, row = across_like_output(s), along(s)
     if not all(each.is_plain for each in big):
         return False
     overlaps = big[0].bytes * tuning.min_overlap <= extent(s.axes) * big[0].dtype.itemsize
@@ -37,9 +39,8 @@ def points(s: Schedule) -> bool:
     if len(s.axes) == 2 and big[0].stride(row[0]) == 1 and not overlaps:
         return False  # Other families copy such rows in wide vectors.
     stride = max(mean_stride(s, each, kept) for each in big)
-    if stride > (1 if any(each.is_store for each in big) else tuning.tiled_stride) and _in_contiguous_tiles(
-        s, kept, big
-    ):
+    tiled_stride = 1 if any(each.is_store for each in big) else tuning.tiled_stride
+    if stride > tiled_stride and _in_contiguous_tiles(s, kept, big):
         return True
     is_short = extent(row) <= tuning.max_length and extent(row) * max(s.cost, 1) <= tuning.max_instructions
     if stride > tuning.max_stride or not is_short:
@@ -68,14 +69,12 @@ def _in_contiguous_tiles(s: Schedule, kept: list[Axis], big: list[Access]) -> bo
         is_dense = access.stride(axes[-1]) == 1 and all(is_seamless(access, *pair) for pair in pairwise(axes))
         if axes[0] is not slowest or not is_dense:
             return False
-    count = power_of_two_below(general.medium_block // extent(short))
-    tile_bytes = count * extent([*short, *along(s)]) * sum(access.dtype.itemsize for access in big)
+    count, length = power_of_two_below(general.medium_block // extent(short)), extent(along(s))
+    tile_bytes = count * extent(short) * length * element_bytes(big)
     while count > VECTOR_BYTES and tile_bytes > tuning.tile_bytes:
         count, tile_bytes = count // 2, tile_bytes // 2
     fits = tile_bytes <= min(2 * tuning.tile_bytes, s.gpu.shared_bytes) and len(big) <= general.max_staged
-    is_short = (
-        extent(along(s)) <= tuning.max_tiled_length and extent(along(s)) * s.cost <= tuning.max_tiled_instructions
-    )
+    is_short = length <= tuning.max_tiled_length and length * s.cost <= tuning.max_tiled_instructions
     if not (fits and is_short and count >= VECTOR_BYTES and fills_gpu(s, extent(s.axes))):
         return False
     s.bind(peel(s, slowest, ("thread", count)), "block")

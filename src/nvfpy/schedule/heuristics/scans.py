@@ -1,7 +1,7 @@
 """Scans, in one sweep: a block loops over a row and carries its total, or a long row uses decoupled look-back."""
 
 from nvfpy.gpu import MAX_THREADS, REGISTER_BYTES, SECTOR_BYTES, VECTOR_BYTES
-from nvfpy.schedule.heuristics.layout import across, along, by_stride, extent, load_bytes, streams
+from nvfpy.schedule.heuristics.layout import across, along, by_stride, element_bytes, extent, load_bytes, streams
 from nvfpy.schedule.heuristics.moves import cover, give, join_seamless, merged, peel, transpose_uncoalesced
 from nvfpy.schedule.heuristics.occupancy import prefetch
 from nvfpy.schedule.heuristics.short_rows import are_odd_runs, short_odd_rows
@@ -65,7 +65,7 @@ def _down_narrow_columns(s: Schedule, row: Axis, columns: Axis, big: list[Access
     is_tall = fills_gpu(s, row.extent * columns.extent)
     if not (is_narrow and is_tall and are_odd_runs(s, row, columns, big, SECTOR_BYTES)):
         return False
-    room = s.gpu.shared_bytes // general.transposing_blocks // sum(access.dtype.itemsize for access in big)
+    room = s.gpu.shared_bytes // general.transposing_blocks // element_bytes(big)
     in_registers = general.kept_bytes // max(sum(each.state_bytes for each in s.reductions), REGISTER_BYTES)
     own = min(in_registers, room // general.medium_block) | 1  # An odd count keeps threads out of each other's banks.
     s.specialize(columns)

@@ -9,7 +9,15 @@ from math import gcd
 from typing import NamedTuple
 
 from nvfpy.gpu import BANK_BYTES, BANKS, LINE_BYTES, VECTOR_BYTES
-from nvfpy.schedule.heuristics.layout import along, by_stride, extent, is_seamless, load_bytes, serial_axis
+from nvfpy.schedule.heuristics.layout import (
+    along,
+    by_stride,
+    element_bytes,
+    extent,
+    is_seamless,
+    load_bytes,
+    serial_axis,
+)
 from nvfpy.schedule.heuristics.moves import merged, order_threads_like, peel
 from nvfpy.schedule.heuristics.occupancy import block_slots, prefetch, share_among_blocks
 from nvfpy.schedule.heuristics.vectors import natural_width, vector_width
@@ -35,7 +43,7 @@ def short_odd_rows(s: Schedule, all_rows: Axis, outer: list[Axis], inner: Axis, 
     if not suits:
         return False
     shape = _tile_for(s, inner, big)
-    tile_bytes = shape.at_once * shape.each * inner.extent * sum(access.dtype.itemsize for access in big)
+    tile_bytes = shape.at_once * shape.each * inner.extent * element_bytes(big)
     if tile_bytes > s.gpu.shared_bytes // (tuning.min_looped_tiles if outer else tuning.min_tiles):
         return False
     segments = merged(s, outer)
